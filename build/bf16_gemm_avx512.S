@@ -24,14 +24,12 @@ bf16_gemm_1x16_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_1x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lbf16_gemm_1x16_avx512.no_bias
     vmovups zmm0, [rdx]
-    jmp .Lbf16_gemm_1x16_avx512.started
 .Lbf16_gemm_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-.Lbf16_gemm_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -101,16 +99,13 @@ bf16_gemm_2x16_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_2x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lbf16_gemm_2x16_avx512.no_bias
     vmovups zmm0, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Lbf16_gemm_2x16_avx512.started
 .Lbf16_gemm_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lbf16_gemm_2x16_avx512.started:
+    vmovaps zmm1, zmm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -188,18 +183,14 @@ bf16_gemm_3x16_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_3x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lbf16_gemm_3x16_avx512.no_bias
     vmovups zmm0, [r8]
+.Lbf16_gemm_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Lbf16_gemm_3x16_avx512.started
-.Lbf16_gemm_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lbf16_gemm_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -286,20 +277,15 @@ bf16_gemm_4x16_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_4x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lbf16_gemm_4x16_avx512.no_bias
     vmovups zmm0, [r9]
+.Lbf16_gemm_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Lbf16_gemm_4x16_avx512.started
-.Lbf16_gemm_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lbf16_gemm_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -395,22 +381,16 @@ bf16_gemm_5x16_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_5x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lbf16_gemm_5x16_avx512.no_bias
     vmovups zmm0, [r10]
+.Lbf16_gemm_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Lbf16_gemm_5x16_avx512.started
-.Lbf16_gemm_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-.Lbf16_gemm_5x16_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -515,24 +495,17 @@ bf16_gemm_6x16_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_6x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lbf16_gemm_6x16_avx512.no_bias
     vmovups zmm0, [r11]
+.Lbf16_gemm_6x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
-    jmp .Lbf16_gemm_6x16_avx512.started
-.Lbf16_gemm_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lbf16_gemm_6x16_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -648,26 +621,18 @@ bf16_gemm_7x16_avx512:
     mov qword ptr [rsp - 24], rbp
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_7x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lbf16_gemm_7x16_avx512.no_bias
     vmovups zmm0, [rbx]
+.Lbf16_gemm_7x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
     vmovaps zmm6, zmm0
-    jmp .Lbf16_gemm_7x16_avx512.started
-.Lbf16_gemm_7x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-.Lbf16_gemm_7x16_avx512.started:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
@@ -859,10 +824,12 @@ bf16_gemm_8x16_avx512:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_8x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lbf16_gemm_8x16_avx512.no_bias
     vmovups zmm0, [rbp]
+.Lbf16_gemm_8x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
@@ -870,17 +837,6 @@ bf16_gemm_8x16_avx512:
     vmovaps zmm5, zmm0
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm0
-    jmp .Lbf16_gemm_8x16_avx512.started
-.Lbf16_gemm_8x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lbf16_gemm_8x16_avx512.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -1081,16 +1037,14 @@ bf16_gemm_1x32_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_1x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lbf16_gemm_1x32_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
-    jmp .Lbf16_gemm_1x32_avx512.started
 .Lbf16_gemm_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lbf16_gemm_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1168,20 +1122,16 @@ bf16_gemm_2x32_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_2x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lbf16_gemm_2x32_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
+.Lbf16_gemm_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Lbf16_gemm_2x32_avx512.started
-.Lbf16_gemm_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lbf16_gemm_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1272,24 +1222,18 @@ bf16_gemm_3x32_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_3x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lbf16_gemm_3x32_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
+.Lbf16_gemm_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Lbf16_gemm_3x32_avx512.started
-.Lbf16_gemm_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lbf16_gemm_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1393,28 +1337,20 @@ bf16_gemm_4x32_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_4x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lbf16_gemm_4x32_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
+.Lbf16_gemm_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Lbf16_gemm_4x32_avx512.started
-.Lbf16_gemm_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lbf16_gemm_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1531,11 +1467,14 @@ bf16_gemm_5x32_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_5x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lbf16_gemm_5x32_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
+.Lbf16_gemm_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1544,19 +1483,6 @@ bf16_gemm_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Lbf16_gemm_5x32_avx512.started
-.Lbf16_gemm_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-.Lbf16_gemm_5x32_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1686,11 +1612,14 @@ bf16_gemm_6x32_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_6x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lbf16_gemm_6x32_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
+.Lbf16_gemm_6x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1701,21 +1630,6 @@ bf16_gemm_6x32_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm0
     vmovaps zmm11, zmm1
-    jmp .Lbf16_gemm_6x32_avx512.started
-.Lbf16_gemm_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lbf16_gemm_6x32_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -1859,11 +1773,14 @@ bf16_gemm_7x32_avx512:
     mov qword ptr [rsp - 32], rbp
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_7x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lbf16_gemm_7x32_avx512.no_bias
     vmovups zmm0, [rbx]
     vmovups zmm1, [rbx + 64]
+.Lbf16_gemm_7x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1876,23 +1793,6 @@ bf16_gemm_7x32_avx512:
     vmovaps zmm11, zmm1
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
-    jmp .Lbf16_gemm_7x32_avx512.started
-.Lbf16_gemm_7x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-.Lbf16_gemm_7x32_avx512.started:
     mov r11, qword ptr [rsp - 16]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
@@ -2167,11 +2067,14 @@ bf16_gemm_8x32_avx512:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_8x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lbf16_gemm_8x32_avx512.no_bias
     vmovups zmm0, [rbp]
     vmovups zmm1, [rbp + 64]
+.Lbf16_gemm_8x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -2186,25 +2089,6 @@ bf16_gemm_8x32_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm0
     vmovaps zmm15, zmm1
-    jmp .Lbf16_gemm_8x32_avx512.started
-.Lbf16_gemm_8x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Lbf16_gemm_8x32_avx512.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -2496,18 +2380,16 @@ bf16_gemm_1x48_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_1x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lbf16_gemm_1x48_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
-    jmp .Lbf16_gemm_1x48_avx512.started
 .Lbf16_gemm_1x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lbf16_gemm_1x48_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2589,24 +2471,19 @@ bf16_gemm_2x48_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_2x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lbf16_gemm_2x48_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
+.Lbf16_gemm_2x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
-    jmp .Lbf16_gemm_2x48_avx512.started
-.Lbf16_gemm_2x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lbf16_gemm_2x48_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2704,30 +2581,22 @@ bf16_gemm_3x48_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_3x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lbf16_gemm_3x48_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
+.Lbf16_gemm_3x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm2
-    jmp .Lbf16_gemm_3x48_avx512.started
-.Lbf16_gemm_3x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-.Lbf16_gemm_3x48_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2841,12 +2710,16 @@ bf16_gemm_4x48_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_4x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lbf16_gemm_4x48_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
+.Lbf16_gemm_4x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2856,21 +2729,6 @@ bf16_gemm_4x48_avx512:
     vmovaps zmm9, zmm0
     vmovaps zmm10, zmm1
     vmovaps zmm11, zmm2
-    jmp .Lbf16_gemm_4x48_avx512.started
-.Lbf16_gemm_4x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lbf16_gemm_4x48_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -3000,12 +2858,16 @@ bf16_gemm_5x48_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_5x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lbf16_gemm_5x48_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
+.Lbf16_gemm_5x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -3018,24 +2880,6 @@ bf16_gemm_5x48_avx512:
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
-    jmp .Lbf16_gemm_5x48_avx512.started
-.Lbf16_gemm_5x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-.Lbf16_gemm_5x48_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -3181,12 +3025,16 @@ bf16_gemm_6x48_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_6x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lbf16_gemm_6x48_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
+.Lbf16_gemm_6x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -3202,27 +3050,6 @@ bf16_gemm_6x48_avx512:
     vmovaps zmm15, zmm0
     vmovaps zmm16, zmm1
     vmovaps zmm17, zmm2
-    jmp .Lbf16_gemm_6x48_avx512.started
-.Lbf16_gemm_6x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-.Lbf16_gemm_6x48_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -3385,12 +3212,16 @@ bf16_gemm_7x48_avx512:
     mov qword ptr [rsp - 32], rbp
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_7x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lbf16_gemm_7x48_avx512.no_bias
     vmovups zmm0, [rbx]
     vmovups zmm1, [rbx + 64]
     vmovups zmm2, [rbx + 128]
+.Lbf16_gemm_7x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -3409,30 +3240,6 @@ bf16_gemm_7x48_avx512:
     vmovaps zmm18, zmm0
     vmovaps zmm19, zmm1
     vmovaps zmm20, zmm2
-    jmp .Lbf16_gemm_7x48_avx512.started
-.Lbf16_gemm_7x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-.Lbf16_gemm_7x48_avx512.started:
     mov r11, qword ptr [rsp - 16]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
@@ -3761,12 +3568,16 @@ bf16_gemm_8x48_avx512:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_8x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lbf16_gemm_8x48_avx512.no_bias
     vmovups zmm0, [rbp]
     vmovups zmm1, [rbp + 64]
     vmovups zmm2, [rbp + 128]
+.Lbf16_gemm_8x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -3788,33 +3599,6 @@ bf16_gemm_8x48_avx512:
     vmovaps zmm21, zmm0
     vmovaps zmm22, zmm1
     vmovaps zmm23, zmm2
-    jmp .Lbf16_gemm_8x48_avx512.started
-.Lbf16_gemm_8x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Lbf16_gemm_8x48_avx512.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -4168,6 +3952,10 @@ bf16_gemm_1x64_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_1x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lbf16_gemm_1x64_avx512.no_bias
@@ -4175,13 +3963,7 @@ bf16_gemm_1x64_avx512:
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
     vmovups zmm3, [rdx + 192]
-    jmp .Lbf16_gemm_1x64_avx512.started
 .Lbf16_gemm_1x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lbf16_gemm_1x64_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -4271,6 +4053,10 @@ bf16_gemm_2x64_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_2x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lbf16_gemm_2x64_avx512.no_bias
@@ -4278,21 +4064,11 @@ bf16_gemm_2x64_avx512:
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
     vmovups zmm3, [rsi + 192]
+.Lbf16_gemm_2x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
     vmovaps zmm7, zmm3
-    jmp .Lbf16_gemm_2x64_avx512.started
-.Lbf16_gemm_2x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lbf16_gemm_2x64_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -4401,6 +4177,10 @@ bf16_gemm_3x64_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_3x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lbf16_gemm_3x64_avx512.no_bias
@@ -4408,6 +4188,7 @@ bf16_gemm_3x64_avx512:
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
     vmovups zmm3, [r8 + 192]
+.Lbf16_gemm_3x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -4416,21 +4197,6 @@ bf16_gemm_3x64_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm2
     vmovaps zmm11, zmm3
-    jmp .Lbf16_gemm_3x64_avx512.started
-.Lbf16_gemm_3x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lbf16_gemm_3x64_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -4558,6 +4324,10 @@ bf16_gemm_4x64_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_4x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lbf16_gemm_4x64_avx512.no_bias
@@ -4565,6 +4335,7 @@ bf16_gemm_4x64_avx512:
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
     vmovups zmm3, [r9 + 192]
+.Lbf16_gemm_4x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -4577,25 +4348,6 @@ bf16_gemm_4x64_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
     vmovaps zmm15, zmm3
-    jmp .Lbf16_gemm_4x64_avx512.started
-.Lbf16_gemm_4x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Lbf16_gemm_4x64_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -4744,6 +4496,10 @@ bf16_gemm_5x64_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lbf16_gemm_5x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lbf16_gemm_5x64_avx512.no_bias
@@ -4751,6 +4507,7 @@ bf16_gemm_5x64_avx512:
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
     vmovups zmm3, [r10 + 192]
+.Lbf16_gemm_5x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -4767,29 +4524,6 @@ bf16_gemm_5x64_avx512:
     vmovaps zmm17, zmm1
     vmovaps zmm18, zmm2
     vmovaps zmm19, zmm3
-    jmp .Lbf16_gemm_5x64_avx512.started
-.Lbf16_gemm_5x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-.Lbf16_gemm_5x64_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -5099,6 +4833,10 @@ bf16_gemm_6x64_avx512:
     mov qword ptr [rsp - 32], rbx
     mov qword ptr [rsp - 16], 0
 .Lbf16_gemm_6x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lbf16_gemm_6x64_avx512.no_bias
@@ -5106,6 +4844,7 @@ bf16_gemm_6x64_avx512:
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
     vmovups zmm3, [r11 + 192]
+.Lbf16_gemm_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -5126,33 +4865,6 @@ bf16_gemm_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Lbf16_gemm_6x64_avx512.started
-.Lbf16_gemm_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Lbf16_gemm_6x64_avx512.started:
     mov r10, qword ptr [rsp - 16]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]

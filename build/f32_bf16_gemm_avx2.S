@@ -25,14 +25,12 @@ f32_bf16_gemm_1x8_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x8_avx2.no_bias
     vmovups ymm0, [rdx]
-    jmp .Lf32_bf16_gemm_1x8_avx2.started
 .Lf32_bf16_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-.Lf32_bf16_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -108,16 +106,13 @@ f32_bf16_gemm_2x8_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x8_avx2.no_bias
     vmovups ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Lf32_bf16_gemm_2x8_avx2.started
 .Lf32_bf16_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lf32_bf16_gemm_2x8_avx2.started:
+    vmovaps ymm1, ymm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -202,18 +197,14 @@ f32_bf16_gemm_3x8_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x8_avx2.no_bias
     vmovups ymm0, [r8]
+.Lf32_bf16_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Lf32_bf16_gemm_3x8_avx2.started
-.Lf32_bf16_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lf32_bf16_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -308,20 +299,15 @@ f32_bf16_gemm_4x8_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x8_avx2.no_bias
     vmovups ymm0, [r9]
+.Lf32_bf16_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Lf32_bf16_gemm_4x8_avx2.started
-.Lf32_bf16_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lf32_bf16_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -423,16 +409,14 @@ f32_bf16_gemm_1x16_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x16_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    jmp .Lf32_bf16_gemm_1x16_avx2.started
 .Lf32_bf16_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lf32_bf16_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -516,20 +500,16 @@ f32_bf16_gemm_2x16_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x16_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
+.Lf32_bf16_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Lf32_bf16_gemm_2x16_avx2.started
-.Lf32_bf16_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lf32_bf16_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -626,24 +606,18 @@ f32_bf16_gemm_3x16_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x16_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
+.Lf32_bf16_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Lf32_bf16_gemm_3x16_avx2.started
-.Lf32_bf16_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lf32_bf16_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -753,28 +727,20 @@ f32_bf16_gemm_4x16_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x16_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
+.Lf32_bf16_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Lf32_bf16_gemm_4x16_avx2.started
-.Lf32_bf16_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lf32_bf16_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -893,18 +859,16 @@ f32_bf16_gemm_1x24_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x24_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
-    jmp .Lf32_bf16_gemm_1x24_avx2.started
 .Lf32_bf16_gemm_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lf32_bf16_gemm_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -993,24 +957,19 @@ f32_bf16_gemm_2x24_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x24_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
+.Lf32_bf16_gemm_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Lf32_bf16_gemm_2x24_avx2.started
-.Lf32_bf16_gemm_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lf32_bf16_gemm_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1115,30 +1074,22 @@ f32_bf16_gemm_3x24_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x24_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
     vmovups ymm2, [r8 + 64]
+.Lf32_bf16_gemm_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Lf32_bf16_gemm_3x24_avx2.started
-.Lf32_bf16_gemm_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Lf32_bf16_gemm_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1259,12 +1210,16 @@ f32_bf16_gemm_4x24_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x24_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
     vmovups ymm2, [r9 + 64]
+.Lf32_bf16_gemm_4x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
@@ -1274,21 +1229,6 @@ f32_bf16_gemm_4x24_avx2:
     vmovaps ymm9, ymm0
     vmovaps ymm10, ymm1
     vmovaps ymm11, ymm2
-    jmp .Lf32_bf16_gemm_4x24_avx2.started
-.Lf32_bf16_gemm_4x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lf32_bf16_gemm_4x24_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1422,6 +1362,10 @@ f32_bf16_gemm_1x32_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x32_avx2.no_bias
@@ -1429,13 +1373,7 @@ f32_bf16_gemm_1x32_avx2:
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
     vmovups ymm3, [rdx + 96]
-    jmp .Lf32_bf16_gemm_1x32_avx2.started
 .Lf32_bf16_gemm_1x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lf32_bf16_gemm_1x32_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1533,6 +1471,10 @@ f32_bf16_gemm_2x32_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x32_avx2.no_bias
@@ -1540,21 +1482,11 @@ f32_bf16_gemm_2x32_avx2:
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
     vmovups ymm3, [rsi + 96]
+.Lf32_bf16_gemm_2x32_avx2.no_bias:
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm2
     vmovaps ymm7, ymm3
-    jmp .Lf32_bf16_gemm_2x32_avx2.started
-.Lf32_bf16_gemm_2x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lf32_bf16_gemm_2x32_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]

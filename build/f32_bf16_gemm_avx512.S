@@ -24,14 +24,12 @@ f32_bf16_gemm_1x16_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x16_avx512.no_bias
     vmovups zmm0, [rdx]
-    jmp .Lf32_bf16_gemm_1x16_avx512.started
 .Lf32_bf16_gemm_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-.Lf32_bf16_gemm_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -102,16 +100,13 @@ f32_bf16_gemm_2x16_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x16_avx512.no_bias
     vmovups zmm0, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Lf32_bf16_gemm_2x16_avx512.started
 .Lf32_bf16_gemm_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lf32_bf16_gemm_2x16_avx512.started:
+    vmovaps zmm1, zmm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -190,18 +185,14 @@ f32_bf16_gemm_3x16_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x16_avx512.no_bias
     vmovups zmm0, [r8]
+.Lf32_bf16_gemm_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Lf32_bf16_gemm_3x16_avx512.started
-.Lf32_bf16_gemm_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lf32_bf16_gemm_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -289,20 +280,15 @@ f32_bf16_gemm_4x16_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x16_avx512.no_bias
     vmovups zmm0, [r9]
+.Lf32_bf16_gemm_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Lf32_bf16_gemm_4x16_avx512.started
-.Lf32_bf16_gemm_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lf32_bf16_gemm_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -399,22 +385,16 @@ f32_bf16_gemm_5x16_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_5x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_bf16_gemm_5x16_avx512.no_bias
     vmovups zmm0, [r10]
+.Lf32_bf16_gemm_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Lf32_bf16_gemm_5x16_avx512.started
-.Lf32_bf16_gemm_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-.Lf32_bf16_gemm_5x16_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -520,24 +500,17 @@ f32_bf16_gemm_6x16_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_6x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_bf16_gemm_6x16_avx512.no_bias
     vmovups zmm0, [r11]
+.Lf32_bf16_gemm_6x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
-    jmp .Lf32_bf16_gemm_6x16_avx512.started
-.Lf32_bf16_gemm_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lf32_bf16_gemm_6x16_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -647,16 +620,14 @@ f32_bf16_gemm_1x32_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x32_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
-    jmp .Lf32_bf16_gemm_1x32_avx512.started
 .Lf32_bf16_gemm_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lf32_bf16_gemm_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -736,20 +707,16 @@ f32_bf16_gemm_2x32_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x32_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
+.Lf32_bf16_gemm_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Lf32_bf16_gemm_2x32_avx512.started
-.Lf32_bf16_gemm_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lf32_bf16_gemm_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -842,24 +809,18 @@ f32_bf16_gemm_3x32_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x32_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
+.Lf32_bf16_gemm_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Lf32_bf16_gemm_3x32_avx512.started
-.Lf32_bf16_gemm_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lf32_bf16_gemm_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -965,28 +926,20 @@ f32_bf16_gemm_4x32_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x32_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
+.Lf32_bf16_gemm_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Lf32_bf16_gemm_4x32_avx512.started
-.Lf32_bf16_gemm_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lf32_bf16_gemm_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1105,11 +1058,14 @@ f32_bf16_gemm_5x32_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_5x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_bf16_gemm_5x32_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
+.Lf32_bf16_gemm_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1118,19 +1074,6 @@ f32_bf16_gemm_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Lf32_bf16_gemm_5x32_avx512.started
-.Lf32_bf16_gemm_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-.Lf32_bf16_gemm_5x32_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1262,11 +1205,14 @@ f32_bf16_gemm_6x32_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_6x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_bf16_gemm_6x32_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
+.Lf32_bf16_gemm_6x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1277,21 +1223,6 @@ f32_bf16_gemm_6x32_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm0
     vmovaps zmm11, zmm1
-    jmp .Lf32_bf16_gemm_6x32_avx512.started
-.Lf32_bf16_gemm_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lf32_bf16_gemm_6x32_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -1430,18 +1361,16 @@ f32_bf16_gemm_1x48_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x48_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
-    jmp .Lf32_bf16_gemm_1x48_avx512.started
 .Lf32_bf16_gemm_1x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lf32_bf16_gemm_1x48_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1526,24 +1455,19 @@ f32_bf16_gemm_2x48_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x48_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
+.Lf32_bf16_gemm_2x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
-    jmp .Lf32_bf16_gemm_2x48_avx512.started
-.Lf32_bf16_gemm_2x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lf32_bf16_gemm_2x48_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1644,30 +1568,22 @@ f32_bf16_gemm_3x48_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x48_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
+.Lf32_bf16_gemm_3x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm2
-    jmp .Lf32_bf16_gemm_3x48_avx512.started
-.Lf32_bf16_gemm_3x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-.Lf32_bf16_gemm_3x48_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1784,12 +1700,16 @@ f32_bf16_gemm_4x48_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x48_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
+.Lf32_bf16_gemm_4x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -1799,21 +1719,6 @@ f32_bf16_gemm_4x48_avx512:
     vmovaps zmm9, zmm0
     vmovaps zmm10, zmm1
     vmovaps zmm11, zmm2
-    jmp .Lf32_bf16_gemm_4x48_avx512.started
-.Lf32_bf16_gemm_4x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lf32_bf16_gemm_4x48_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1946,12 +1851,16 @@ f32_bf16_gemm_5x48_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_5x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_bf16_gemm_5x48_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
+.Lf32_bf16_gemm_5x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -1964,24 +1873,6 @@ f32_bf16_gemm_5x48_avx512:
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
-    jmp .Lf32_bf16_gemm_5x48_avx512.started
-.Lf32_bf16_gemm_5x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-.Lf32_bf16_gemm_5x48_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -2130,12 +2021,16 @@ f32_bf16_gemm_6x48_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_6x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_bf16_gemm_6x48_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
+.Lf32_bf16_gemm_6x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2151,27 +2046,6 @@ f32_bf16_gemm_6x48_avx512:
     vmovaps zmm15, zmm0
     vmovaps zmm16, zmm1
     vmovaps zmm17, zmm2
-    jmp .Lf32_bf16_gemm_6x48_avx512.started
-.Lf32_bf16_gemm_6x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-.Lf32_bf16_gemm_6x48_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -2331,6 +2205,10 @@ f32_bf16_gemm_1x64_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_1x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_bf16_gemm_1x64_avx512.no_bias
@@ -2338,13 +2216,7 @@ f32_bf16_gemm_1x64_avx512:
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
     vmovups zmm3, [rdx + 192]
-    jmp .Lf32_bf16_gemm_1x64_avx512.started
 .Lf32_bf16_gemm_1x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lf32_bf16_gemm_1x64_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2438,6 +2310,10 @@ f32_bf16_gemm_2x64_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_2x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_bf16_gemm_2x64_avx512.no_bias
@@ -2445,21 +2321,11 @@ f32_bf16_gemm_2x64_avx512:
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
     vmovups zmm3, [rsi + 192]
+.Lf32_bf16_gemm_2x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
     vmovaps zmm7, zmm3
-    jmp .Lf32_bf16_gemm_2x64_avx512.started
-.Lf32_bf16_gemm_2x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lf32_bf16_gemm_2x64_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2572,6 +2438,10 @@ f32_bf16_gemm_3x64_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_3x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_bf16_gemm_3x64_avx512.no_bias
@@ -2579,6 +2449,7 @@ f32_bf16_gemm_3x64_avx512:
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
     vmovups zmm3, [r8 + 192]
+.Lf32_bf16_gemm_3x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -2587,21 +2458,6 @@ f32_bf16_gemm_3x64_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm2
     vmovaps zmm11, zmm3
-    jmp .Lf32_bf16_gemm_3x64_avx512.started
-.Lf32_bf16_gemm_3x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lf32_bf16_gemm_3x64_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2733,6 +2589,10 @@ f32_bf16_gemm_4x64_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_4x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_bf16_gemm_4x64_avx512.no_bias
@@ -2740,6 +2600,7 @@ f32_bf16_gemm_4x64_avx512:
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
     vmovups zmm3, [r9 + 192]
+.Lf32_bf16_gemm_4x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -2752,25 +2613,6 @@ f32_bf16_gemm_4x64_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
     vmovaps zmm15, zmm3
-    jmp .Lf32_bf16_gemm_4x64_avx512.started
-.Lf32_bf16_gemm_4x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Lf32_bf16_gemm_4x64_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -2921,6 +2763,10 @@ f32_bf16_gemm_5x64_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_5x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_bf16_gemm_5x64_avx512.no_bias
@@ -2928,6 +2774,7 @@ f32_bf16_gemm_5x64_avx512:
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
     vmovups zmm3, [r10 + 192]
+.Lf32_bf16_gemm_5x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -2944,29 +2791,6 @@ f32_bf16_gemm_5x64_avx512:
     vmovaps zmm17, zmm1
     vmovaps zmm18, zmm2
     vmovaps zmm19, zmm3
-    jmp .Lf32_bf16_gemm_5x64_avx512.started
-.Lf32_bf16_gemm_5x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-.Lf32_bf16_gemm_5x64_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -3136,6 +2960,10 @@ f32_bf16_gemm_6x64_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lf32_bf16_gemm_6x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_bf16_gemm_6x64_avx512.no_bias
@@ -3143,6 +2971,7 @@ f32_bf16_gemm_6x64_avx512:
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
     vmovups zmm3, [r11 + 192]
+.Lf32_bf16_gemm_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3163,33 +2992,6 @@ f32_bf16_gemm_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Lf32_bf16_gemm_6x64_avx512.started
-.Lf32_bf16_gemm_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Lf32_bf16_gemm_6x64_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]

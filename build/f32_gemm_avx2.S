@@ -26,6 +26,7 @@ f32_gemm_1x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x8_avx2.no_bias
@@ -37,9 +38,7 @@ f32_gemm_1x8_avx2:
 .Lf32_gemm_1x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
-    jmp .Lf32_gemm_1x8_avx2.started
 .Lf32_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
 .Lf32_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -171,6 +170,7 @@ f32_gemm_2x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x8_avx2.no_bias
@@ -183,11 +183,8 @@ f32_gemm_2x8_avx2:
 .Lf32_gemm_2x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Lf32_gemm_2x8_avx2.started
 .Lf32_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
+    vmovaps ymm1, ymm0
 .Lf32_gemm_2x8_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -368,6 +365,7 @@ f32_gemm_3x8_avx2:
     jnz .Lf32_gemm_3x8_avx2.fetch
 .Lf32_gemm_3x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x8_avx2.no_bias
@@ -381,13 +379,9 @@ f32_gemm_3x8_avx2:
 .Lf32_gemm_3x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r8]
+.Lf32_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Lf32_gemm_3x8_avx2.started
-.Lf32_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
 .Lf32_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
@@ -686,6 +680,7 @@ f32_gemm_4x8_avx2:
     jnz .Lf32_gemm_4x8_avx2.fetch
 .Lf32_gemm_4x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x8_avx2.no_bias
@@ -700,15 +695,10 @@ f32_gemm_4x8_avx2:
 .Lf32_gemm_4x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r9]
+.Lf32_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Lf32_gemm_4x8_avx2.started
-.Lf32_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Lf32_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -1045,6 +1035,7 @@ f32_gemm_5x8_avx2:
     jnz .Lf32_gemm_5x8_avx2.fetch
 .Lf32_gemm_5x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x8_avx2.no_bias
@@ -1060,17 +1051,11 @@ f32_gemm_5x8_avx2:
 .Lf32_gemm_5x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r10]
+.Lf32_gemm_5x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
-    jmp .Lf32_gemm_5x8_avx2.started
-.Lf32_gemm_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
 .Lf32_gemm_5x8_avx2.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -1445,6 +1430,7 @@ f32_gemm_6x8_avx2:
     jnz .Lf32_gemm_6x8_avx2.fetch
 .Lf32_gemm_6x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x8_avx2.no_bias
@@ -1461,19 +1447,12 @@ f32_gemm_6x8_avx2:
 .Lf32_gemm_6x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r11]
+.Lf32_gemm_6x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
-    jmp .Lf32_gemm_6x8_avx2.started
-.Lf32_gemm_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
 .Lf32_gemm_6x8_avx2.started:
     mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
@@ -1884,6 +1863,7 @@ f32_gemm_7x8_avx2:
     jnz .Lf32_gemm_7x8_avx2.fetch
 .Lf32_gemm_7x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lf32_gemm_7x8_avx2.no_bias
@@ -1901,21 +1881,13 @@ f32_gemm_7x8_avx2:
 .Lf32_gemm_7x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [rbx]
+.Lf32_gemm_7x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
-    jmp .Lf32_gemm_7x8_avx2.started
-.Lf32_gemm_7x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
 .Lf32_gemm_7x8_avx2.started:
     mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 24]
@@ -2362,6 +2334,7 @@ f32_gemm_8x8_avx2:
     jnz .Lf32_gemm_8x8_avx2.fetch
 .Lf32_gemm_8x8_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lf32_gemm_8x8_avx2.no_bias
@@ -2380,6 +2353,7 @@ f32_gemm_8x8_avx2:
 .Lf32_gemm_8x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 80]
     vmaskmovps ymm0, ymm0, [rbp]
+.Lf32_gemm_8x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
@@ -2387,16 +2361,6 @@ f32_gemm_8x8_avx2:
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm0
-    jmp .Lf32_gemm_8x8_avx2.started
-.Lf32_gemm_8x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
 .Lf32_gemm_8x8_avx2.started:
     mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
@@ -2850,6 +2814,8 @@ f32_gemm_1x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x16_avx2.no_bias
@@ -2863,10 +2829,7 @@ f32_gemm_1x16_avx2:
     vmovups ymm0, [rdx]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
-    jmp .Lf32_gemm_1x16_avx2.started
 .Lf32_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
 .Lf32_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -3011,6 +2974,8 @@ f32_gemm_2x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x16_avx2.no_bias
@@ -3026,14 +2991,9 @@ f32_gemm_2x16_avx2:
     vmovups ymm0, [rsi]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
+.Lf32_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Lf32_gemm_2x16_avx2.started
-.Lf32_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Lf32_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -3238,6 +3198,8 @@ f32_gemm_3x16_avx2:
     jnz .Lf32_gemm_3x16_avx2.fetch
 .Lf32_gemm_3x16_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x16_avx2.no_bias
@@ -3255,18 +3217,11 @@ f32_gemm_3x16_avx2:
     vmovups ymm0, [r8]
     vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r8 + 32]
+.Lf32_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Lf32_gemm_3x16_avx2.started
-.Lf32_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
 .Lf32_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
@@ -3629,6 +3584,8 @@ f32_gemm_4x16_avx2:
     jnz .Lf32_gemm_4x16_avx2.fetch
 .Lf32_gemm_4x16_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x16_avx2.no_bias
@@ -3648,22 +3605,13 @@ f32_gemm_4x16_avx2:
     vmovups ymm0, [r9]
     vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r9 + 32]
+.Lf32_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Lf32_gemm_4x16_avx2.started
-.Lf32_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
 .Lf32_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -4080,6 +4028,8 @@ f32_gemm_5x16_avx2:
     jnz .Lf32_gemm_5x16_avx2.fetch
 .Lf32_gemm_5x16_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x16_avx2.no_bias
@@ -4101,6 +4051,7 @@ f32_gemm_5x16_avx2:
     vmovups ymm0, [r10]
     vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r10 + 32]
+.Lf32_gemm_5x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -4109,18 +4060,6 @@ f32_gemm_5x16_avx2:
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm0
     vmovaps ymm9, ymm1
-    jmp .Lf32_gemm_5x16_avx2.started
-.Lf32_gemm_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
 .Lf32_gemm_5x16_avx2.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -4589,6 +4528,8 @@ f32_gemm_6x16_avx2:
     jnz .Lf32_gemm_6x16_avx2.fetch
 .Lf32_gemm_6x16_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x16_avx2.no_bias
@@ -4612,6 +4553,7 @@ f32_gemm_6x16_avx2:
     vmovups ymm0, [r11]
     vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r11 + 32]
+.Lf32_gemm_6x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -4622,20 +4564,6 @@ f32_gemm_6x16_avx2:
     vmovaps ymm9, ymm1
     vmovaps ymm10, ymm0
     vmovaps ymm11, ymm1
-    jmp .Lf32_gemm_6x16_avx2.started
-.Lf32_gemm_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
 .Lf32_gemm_6x16_avx2.started:
     mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
@@ -5123,6 +5051,9 @@ f32_gemm_1x24_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x24_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x24_avx2.no_bias
@@ -5138,11 +5069,7 @@ f32_gemm_1x24_avx2:
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rdx + 64]
-    jmp .Lf32_gemm_1x24_avx2.started
 .Lf32_gemm_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
 .Lf32_gemm_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -5297,6 +5224,9 @@ f32_gemm_2x24_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x24_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x24_avx2.no_bias
@@ -5315,17 +5245,10 @@ f32_gemm_2x24_avx2:
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi + 64]
+.Lf32_gemm_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Lf32_gemm_2x24_avx2.started
-.Lf32_gemm_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
 .Lf32_gemm_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -5549,6 +5472,9 @@ f32_gemm_3x24_avx2:
     jnz .Lf32_gemm_3x24_avx2.fetch
 .Lf32_gemm_3x24_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x24_avx2.no_bias
@@ -5570,23 +5496,13 @@ f32_gemm_3x24_avx2:
     vmovups ymm1, [r8 + 32]
     vmovups ymm2, ymmword ptr [rsp - 72]
     vmaskmovps ymm2, ymm2, [r8 + 64]
+.Lf32_gemm_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Lf32_gemm_3x24_avx2.started
-.Lf32_gemm_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
 .Lf32_gemm_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
@@ -6008,6 +5924,9 @@ f32_gemm_4x24_avx2:
     jnz .Lf32_gemm_4x24_avx2.fetch
 .Lf32_gemm_4x24_avx2.not_fetched:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x24_avx2.no_bias
@@ -6032,6 +5951,7 @@ f32_gemm_4x24_avx2:
     vmovups ymm1, [r9 + 32]
     vmovups ymm2, ymmword ptr [rsp - 72]
     vmaskmovps ymm2, ymm2, [r9 + 64]
+.Lf32_gemm_4x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
@@ -6041,20 +5961,6 @@ f32_gemm_4x24_avx2:
     vmovaps ymm9, ymm0
     vmovaps ymm10, ymm1
     vmovaps ymm11, ymm2
-    jmp .Lf32_gemm_4x24_avx2.started
-.Lf32_gemm_4x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
 .Lf32_gemm_4x24_avx2.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]

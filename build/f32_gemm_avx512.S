@@ -25,6 +25,7 @@ f32_gemm_1x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x16_avx512.no_bias
@@ -35,9 +36,7 @@ f32_gemm_1x16_avx512:
     jmp .Lf32_gemm_1x16_avx512.started
 .Lf32_gemm_1x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rdx]
-    jmp .Lf32_gemm_1x16_avx512.started
 .Lf32_gemm_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
 .Lf32_gemm_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -140,6 +139,7 @@ f32_gemm_2x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x16_avx512.no_bias
@@ -151,11 +151,8 @@ f32_gemm_2x16_avx512:
     jmp .Lf32_gemm_2x16_avx512.started
 .Lf32_gemm_2x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Lf32_gemm_2x16_avx512.started
 .Lf32_gemm_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
+    vmovaps zmm1, zmm0
 .Lf32_gemm_2x16_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -271,6 +268,7 @@ f32_gemm_3x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_3x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x16_avx512.no_bias
@@ -283,13 +281,9 @@ f32_gemm_3x16_avx512:
     jmp .Lf32_gemm_3x16_avx512.started
 .Lf32_gemm_3x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r8]
+.Lf32_gemm_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Lf32_gemm_3x16_avx512.started
-.Lf32_gemm_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
 .Lf32_gemm_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -447,6 +441,7 @@ f32_gemm_4x16_avx512:
     jnz .Lf32_gemm_4x16_avx512.fetch
 .Lf32_gemm_4x16_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x16_avx512.no_bias
@@ -460,15 +455,10 @@ f32_gemm_4x16_avx512:
     jmp .Lf32_gemm_4x16_avx512.started
 .Lf32_gemm_4x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r9]
+.Lf32_gemm_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Lf32_gemm_4x16_avx512.started
-.Lf32_gemm_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Lf32_gemm_4x16_avx512.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -732,6 +722,7 @@ f32_gemm_5x16_avx512:
     jnz .Lf32_gemm_5x16_avx512.fetch
 .Lf32_gemm_5x16_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x16_avx512.no_bias
@@ -746,17 +737,11 @@ f32_gemm_5x16_avx512:
     jmp .Lf32_gemm_5x16_avx512.started
 .Lf32_gemm_5x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r10]
+.Lf32_gemm_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Lf32_gemm_5x16_avx512.started
-.Lf32_gemm_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
 .Lf32_gemm_5x16_avx512.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -1045,6 +1030,7 @@ f32_gemm_6x16_avx512:
     jnz .Lf32_gemm_6x16_avx512.fetch
 .Lf32_gemm_6x16_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x16_avx512.no_bias
@@ -1060,19 +1046,12 @@ f32_gemm_6x16_avx512:
     jmp .Lf32_gemm_6x16_avx512.started
 .Lf32_gemm_6x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r11]
+.Lf32_gemm_6x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
-    jmp .Lf32_gemm_6x16_avx512.started
-.Lf32_gemm_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
 .Lf32_gemm_6x16_avx512.started:
     mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
@@ -1384,6 +1363,7 @@ f32_gemm_7x16_avx512:
     jnz .Lf32_gemm_7x16_avx512.fetch
 .Lf32_gemm_7x16_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lf32_gemm_7x16_avx512.no_bias
@@ -1400,21 +1380,13 @@ f32_gemm_7x16_avx512:
     jmp .Lf32_gemm_7x16_avx512.started
 .Lf32_gemm_7x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rbx]
+.Lf32_gemm_7x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
     vmovaps zmm6, zmm0
-    jmp .Lf32_gemm_7x16_avx512.started
-.Lf32_gemm_7x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
 .Lf32_gemm_7x16_avx512.started:
     mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 24]
@@ -1749,6 +1721,7 @@ f32_gemm_8x16_avx512:
     jnz .Lf32_gemm_8x16_avx512.fetch
 .Lf32_gemm_8x16_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lf32_gemm_8x16_avx512.no_bias
@@ -1766,6 +1739,7 @@ f32_gemm_8x16_avx512:
     jmp .Lf32_gemm_8x16_avx512.started
 .Lf32_gemm_8x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rbp]
+.Lf32_gemm_8x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
@@ -1773,16 +1747,6 @@ f32_gemm_8x16_avx512:
     vmovaps zmm5, zmm0
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm0
-    jmp .Lf32_gemm_8x16_avx512.started
-.Lf32_gemm_8x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
 .Lf32_gemm_8x16_avx512.started:
     mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
@@ -2111,6 +2075,8 @@ f32_gemm_1x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x32_avx512.no_bias
@@ -2123,10 +2089,7 @@ f32_gemm_1x32_avx512:
 .Lf32_gemm_1x32_avx512.no_row_bias:
     vmovups zmm0, [rdx]
     vmovups zmm1{k1}{z}, [rdx + 64]
-    jmp .Lf32_gemm_1x32_avx512.started
 .Lf32_gemm_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
 .Lf32_gemm_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -2243,6 +2206,8 @@ f32_gemm_2x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x32_avx512.no_bias
@@ -2257,14 +2222,9 @@ f32_gemm_2x32_avx512:
 .Lf32_gemm_2x32_avx512.no_row_bias:
     vmovups zmm0, [rsi]
     vmovups zmm1{k1}{z}, [rsi + 64]
+.Lf32_gemm_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Lf32_gemm_2x32_avx512.started
-.Lf32_gemm_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Lf32_gemm_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -2404,6 +2364,8 @@ f32_gemm_3x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_3x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x32_avx512.no_bias
@@ -2420,18 +2382,11 @@ f32_gemm_3x32_avx512:
 .Lf32_gemm_3x32_avx512.no_row_bias:
     vmovups zmm0, [r8]
     vmovups zmm1{k1}{z}, [r8 + 64]
+.Lf32_gemm_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Lf32_gemm_3x32_avx512.started
-.Lf32_gemm_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
 .Lf32_gemm_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -2624,6 +2579,8 @@ f32_gemm_4x32_avx512:
     jnz .Lf32_gemm_4x32_avx512.fetch
 .Lf32_gemm_4x32_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x32_avx512.no_bias
@@ -2642,22 +2599,13 @@ f32_gemm_4x32_avx512:
 .Lf32_gemm_4x32_avx512.no_row_bias:
     vmovups zmm0, [r9]
     vmovups zmm1{k1}{z}, [r9 + 64]
+.Lf32_gemm_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Lf32_gemm_4x32_avx512.started
-.Lf32_gemm_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
 .Lf32_gemm_4x32_avx512.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -3049,6 +2997,8 @@ f32_gemm_5x32_avx512:
     jnz .Lf32_gemm_5x32_avx512.fetch
 .Lf32_gemm_5x32_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x32_avx512.no_bias
@@ -3069,6 +3019,7 @@ f32_gemm_5x32_avx512:
 .Lf32_gemm_5x32_avx512.no_row_bias:
     vmovups zmm0, [r10]
     vmovups zmm1{k1}{z}, [r10 + 64]
+.Lf32_gemm_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -3077,18 +3028,6 @@ f32_gemm_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Lf32_gemm_5x32_avx512.started
-.Lf32_gemm_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
 .Lf32_gemm_5x32_avx512.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -3525,6 +3464,8 @@ f32_gemm_6x32_avx512:
     jnz .Lf32_gemm_6x32_avx512.fetch
 .Lf32_gemm_6x32_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x32_avx512.no_bias
@@ -3547,6 +3488,7 @@ f32_gemm_6x32_avx512:
 .Lf32_gemm_6x32_avx512.no_row_bias:
     vmovups zmm0, [r11]
     vmovups zmm1{k1}{z}, [r11 + 64]
+.Lf32_gemm_6x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -3557,20 +3499,6 @@ f32_gemm_6x32_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm0
     vmovaps zmm11, zmm1
-    jmp .Lf32_gemm_6x32_avx512.started
-.Lf32_gemm_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
 .Lf32_gemm_6x32_avx512.started:
     mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
@@ -4052,6 +3980,8 @@ f32_gemm_7x32_avx512:
     jnz .Lf32_gemm_7x32_avx512.fetch
 .Lf32_gemm_7x32_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lf32_gemm_7x32_avx512.no_bias
@@ -4076,6 +4006,7 @@ f32_gemm_7x32_avx512:
 .Lf32_gemm_7x32_avx512.no_row_bias:
     vmovups zmm0, [rbx]
     vmovups zmm1{k1}{z}, [rbx + 64]
+.Lf32_gemm_7x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -4088,22 +4019,6 @@ f32_gemm_7x32_avx512:
     vmovaps zmm11, zmm1
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
-    jmp .Lf32_gemm_7x32_avx512.started
-.Lf32_gemm_7x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
 .Lf32_gemm_7x32_avx512.started:
     mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 24]
@@ -4631,6 +4546,8 @@ f32_gemm_8x32_avx512:
     jnz .Lf32_gemm_8x32_avx512.fetch
 .Lf32_gemm_8x32_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lf32_gemm_8x32_avx512.no_bias
@@ -4657,6 +4574,7 @@ f32_gemm_8x32_avx512:
 .Lf32_gemm_8x32_avx512.no_row_bias:
     vmovups zmm0, [rbp]
     vmovups zmm1{k1}{z}, [rbp + 64]
+.Lf32_gemm_8x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -4671,24 +4589,6 @@ f32_gemm_8x32_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm0
     vmovaps zmm15, zmm1
-    jmp .Lf32_gemm_8x32_avx512.started
-.Lf32_gemm_8x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
 .Lf32_gemm_8x32_avx512.started:
     mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
@@ -5232,6 +5132,9 @@ f32_gemm_1x48_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x48_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x48_avx512.no_bias
@@ -5246,11 +5149,7 @@ f32_gemm_1x48_avx512:
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
     vmovups zmm2{k1}{z}, [rdx + 128]
-    jmp .Lf32_gemm_1x48_avx512.started
 .Lf32_gemm_1x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
 .Lf32_gemm_1x48_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -5376,6 +5275,9 @@ f32_gemm_2x48_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x48_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x48_avx512.no_bias
@@ -5393,17 +5295,10 @@ f32_gemm_2x48_avx512:
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
     vmovups zmm2{k1}{z}, [rsi + 128]
+.Lf32_gemm_2x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
-    jmp .Lf32_gemm_2x48_avx512.started
-.Lf32_gemm_2x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
 .Lf32_gemm_2x48_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -5559,6 +5454,9 @@ f32_gemm_3x48_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_3x48_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x48_avx512.no_bias
@@ -5579,23 +5477,13 @@ f32_gemm_3x48_avx512:
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
     vmovups zmm2{k1}{z}, [r8 + 128]
+.Lf32_gemm_3x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm2
-    jmp .Lf32_gemm_3x48_avx512.started
-.Lf32_gemm_3x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
 .Lf32_gemm_3x48_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -5812,6 +5700,9 @@ f32_gemm_4x48_avx512:
     jnz .Lf32_gemm_4x48_avx512.fetch
 .Lf32_gemm_4x48_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x48_avx512.no_bias
@@ -5835,6 +5726,7 @@ f32_gemm_4x48_avx512:
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
     vmovups zmm2{k1}{z}, [r9 + 128]
+.Lf32_gemm_4x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -5844,20 +5736,6 @@ f32_gemm_4x48_avx512:
     vmovaps zmm9, zmm0
     vmovaps zmm10, zmm1
     vmovaps zmm11, zmm2
-    jmp .Lf32_gemm_4x48_avx512.started
-.Lf32_gemm_4x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
 .Lf32_gemm_4x48_avx512.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -6320,6 +6198,9 @@ f32_gemm_5x48_avx512:
     jnz .Lf32_gemm_5x48_avx512.fetch
 .Lf32_gemm_5x48_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x48_avx512.no_bias
@@ -6346,6 +6227,7 @@ f32_gemm_5x48_avx512:
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
     vmovups zmm2{k1}{z}, [r10 + 128]
+.Lf32_gemm_5x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -6358,23 +6240,6 @@ f32_gemm_5x48_avx512:
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
-    jmp .Lf32_gemm_5x48_avx512.started
-.Lf32_gemm_5x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
 .Lf32_gemm_5x48_avx512.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -6897,6 +6762,9 @@ f32_gemm_6x48_avx512:
     jnz .Lf32_gemm_6x48_avx512.fetch
 .Lf32_gemm_6x48_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x48_avx512.no_bias
@@ -6926,6 +6794,7 @@ f32_gemm_6x48_avx512:
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
     vmovups zmm2{k1}{z}, [r11 + 128]
+.Lf32_gemm_6x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -6941,26 +6810,6 @@ f32_gemm_6x48_avx512:
     vmovaps zmm15, zmm0
     vmovaps zmm16, zmm1
     vmovaps zmm17, zmm2
-    jmp .Lf32_gemm_6x48_avx512.started
-.Lf32_gemm_6x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
 .Lf32_gemm_6x48_avx512.started:
     mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
@@ -7543,6 +7392,9 @@ f32_gemm_7x48_avx512:
     jnz .Lf32_gemm_7x48_avx512.fetch
 .Lf32_gemm_7x48_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lf32_gemm_7x48_avx512.no_bias
@@ -7575,6 +7427,7 @@ f32_gemm_7x48_avx512:
     vmovups zmm0, [rbx]
     vmovups zmm1, [rbx + 64]
     vmovups zmm2{k1}{z}, [rbx + 128]
+.Lf32_gemm_7x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -7593,29 +7446,6 @@ f32_gemm_7x48_avx512:
     vmovaps zmm18, zmm0
     vmovaps zmm19, zmm1
     vmovaps zmm20, zmm2
-    jmp .Lf32_gemm_7x48_avx512.started
-.Lf32_gemm_7x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
 .Lf32_gemm_7x48_avx512.started:
     mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 24]
@@ -8259,6 +8089,9 @@ f32_gemm_8x48_avx512:
     jnz .Lf32_gemm_8x48_avx512.fetch
 .Lf32_gemm_8x48_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lf32_gemm_8x48_avx512.no_bias
@@ -8294,6 +8127,7 @@ f32_gemm_8x48_avx512:
     vmovups zmm0, [rbp]
     vmovups zmm1, [rbp + 64]
     vmovups zmm2{k1}{z}, [rbp + 128]
+.Lf32_gemm_8x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -8315,32 +8149,6 @@ f32_gemm_8x48_avx512:
     vmovaps zmm21, zmm0
     vmovaps zmm22, zmm1
     vmovaps zmm23, zmm2
-    jmp .Lf32_gemm_8x48_avx512.started
-.Lf32_gemm_8x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
 .Lf32_gemm_8x48_avx512.started:
     mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
@@ -9015,6 +8823,10 @@ f32_gemm_1x64_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_1x64_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_gemm_1x64_avx512.no_bias
@@ -9031,12 +8843,7 @@ f32_gemm_1x64_avx512:
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
     vmovups zmm3{k1}{z}, [rdx + 192]
-    jmp .Lf32_gemm_1x64_avx512.started
 .Lf32_gemm_1x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Lf32_gemm_1x64_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -9175,6 +8982,10 @@ f32_gemm_2x64_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_2x64_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_gemm_2x64_avx512.no_bias
@@ -9195,20 +9006,11 @@ f32_gemm_2x64_avx512:
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
     vmovups zmm3{k1}{z}, [rsi + 192]
+.Lf32_gemm_2x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
     vmovaps zmm7, zmm3
-    jmp .Lf32_gemm_2x64_avx512.started
-.Lf32_gemm_2x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
 .Lf32_gemm_2x64_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -9384,6 +9186,10 @@ f32_gemm_3x64_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_gemm_3x64_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_gemm_3x64_avx512.no_bias
@@ -9408,6 +9214,7 @@ f32_gemm_3x64_avx512:
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
     vmovups zmm3{k1}{z}, [r8 + 192]
+.Lf32_gemm_3x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -9416,20 +9223,6 @@ f32_gemm_3x64_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm2
     vmovaps zmm11, zmm3
-    jmp .Lf32_gemm_3x64_avx512.started
-.Lf32_gemm_3x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
 .Lf32_gemm_3x64_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -9675,6 +9468,10 @@ f32_gemm_4x64_avx512:
     jnz .Lf32_gemm_4x64_avx512.fetch
 .Lf32_gemm_4x64_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_gemm_4x64_avx512.no_bias
@@ -9703,6 +9500,7 @@ f32_gemm_4x64_avx512:
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
     vmovups zmm3{k1}{z}, [r9 + 192]
+.Lf32_gemm_4x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -9715,24 +9513,6 @@ f32_gemm_4x64_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
     vmovaps zmm15, zmm3
-    jmp .Lf32_gemm_4x64_avx512.started
-.Lf32_gemm_4x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
 .Lf32_gemm_4x64_avx512.started:
     mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
@@ -10269,6 +10049,10 @@ f32_gemm_5x64_avx512:
     jnz .Lf32_gemm_5x64_avx512.fetch
 .Lf32_gemm_5x64_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_gemm_5x64_avx512.no_bias
@@ -10301,6 +10085,7 @@ f32_gemm_5x64_avx512:
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
     vmovups zmm3{k1}{z}, [r10 + 192]
+.Lf32_gemm_5x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -10317,28 +10102,6 @@ f32_gemm_5x64_avx512:
     vmovaps zmm17, zmm1
     vmovaps zmm18, zmm2
     vmovaps zmm19, zmm3
-    jmp .Lf32_gemm_5x64_avx512.started
-.Lf32_gemm_5x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
 .Lf32_gemm_5x64_avx512.started:
     mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
@@ -10950,6 +10713,10 @@ f32_gemm_6x64_avx512:
     jnz .Lf32_gemm_6x64_avx512.fetch
 .Lf32_gemm_6x64_avx512.not_fetched:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lf32_gemm_6x64_avx512.no_bias
@@ -10986,6 +10753,7 @@ f32_gemm_6x64_avx512:
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
     vmovups zmm3{k1}{z}, [r11 + 192]
+.Lf32_gemm_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -11006,32 +10774,6 @@ f32_gemm_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Lf32_gemm_6x64_avx512.started
-.Lf32_gemm_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
 .Lf32_gemm_6x64_avx512.started:
     mov r10, qword ptr [rsp - 32]
     mov r11, qword ptr [rdi + 24]

@@ -26,6 +26,7 @@ f32_lanewise_1x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_1x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_lanewise_1x8_avx2.no_bias
@@ -37,9 +38,7 @@ f32_lanewise_1x8_avx2:
 .Lf32_lanewise_1x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
-    jmp .Lf32_lanewise_1x8_avx2.started
 .Lf32_lanewise_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
 .Lf32_lanewise_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -171,6 +170,7 @@ f32_lanewise_2x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_2x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_lanewise_2x8_avx2.no_bias
@@ -183,11 +183,8 @@ f32_lanewise_2x8_avx2:
 .Lf32_lanewise_2x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Lf32_lanewise_2x8_avx2.started
 .Lf32_lanewise_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
+    vmovaps ymm1, ymm0
 .Lf32_lanewise_2x8_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -340,6 +337,7 @@ f32_lanewise_3x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_3x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_lanewise_3x8_avx2.no_bias
@@ -353,13 +351,9 @@ f32_lanewise_3x8_avx2:
 .Lf32_lanewise_3x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r8]
+.Lf32_lanewise_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Lf32_lanewise_3x8_avx2.started
-.Lf32_lanewise_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
 .Lf32_lanewise_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -534,6 +528,7 @@ f32_lanewise_4x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_4x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_lanewise_4x8_avx2.no_bias
@@ -548,15 +543,10 @@ f32_lanewise_4x8_avx2:
 .Lf32_lanewise_4x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r9]
+.Lf32_lanewise_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Lf32_lanewise_4x8_avx2.started
-.Lf32_lanewise_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Lf32_lanewise_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -753,6 +743,7 @@ f32_lanewise_5x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_5x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_lanewise_5x8_avx2.no_bias
@@ -768,17 +759,11 @@ f32_lanewise_5x8_avx2:
 .Lf32_lanewise_5x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r10]
+.Lf32_lanewise_5x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
-    jmp .Lf32_lanewise_5x8_avx2.started
-.Lf32_lanewise_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
 .Lf32_lanewise_5x8_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
@@ -993,6 +978,8 @@ f32_lanewise_1x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_1x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_lanewise_1x16_avx2.no_bias
@@ -1006,10 +993,7 @@ f32_lanewise_1x16_avx2:
     vmovups ymm0, [rdx]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
-    jmp .Lf32_lanewise_1x16_avx2.started
 .Lf32_lanewise_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
 .Lf32_lanewise_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -1154,6 +1138,8 @@ f32_lanewise_2x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_2x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_lanewise_2x16_avx2.no_bias
@@ -1169,14 +1155,9 @@ f32_lanewise_2x16_avx2:
     vmovups ymm0, [rsi]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
+.Lf32_lanewise_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Lf32_lanewise_2x16_avx2.started
-.Lf32_lanewise_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Lf32_lanewise_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -1351,6 +1332,8 @@ f32_lanewise_3x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_3x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_lanewise_3x16_avx2.no_bias
@@ -1368,18 +1351,11 @@ f32_lanewise_3x16_avx2:
     vmovups ymm0, [r8]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r8 + 32]
+.Lf32_lanewise_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Lf32_lanewise_3x16_avx2.started
-.Lf32_lanewise_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
 .Lf32_lanewise_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -1584,6 +1560,8 @@ f32_lanewise_4x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_4x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_lanewise_4x16_avx2.no_bias
@@ -1603,22 +1581,13 @@ f32_lanewise_4x16_avx2:
     vmovups ymm0, [r9]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r9 + 32]
+.Lf32_lanewise_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Lf32_lanewise_4x16_avx2.started
-.Lf32_lanewise_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
 .Lf32_lanewise_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -1853,6 +1822,8 @@ f32_lanewise_5x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_5x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_lanewise_5x16_avx2.no_bias
@@ -1874,6 +1845,7 @@ f32_lanewise_5x16_avx2:
     vmovups ymm0, [r10]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r10 + 32]
+.Lf32_lanewise_5x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1882,18 +1854,6 @@ f32_lanewise_5x16_avx2:
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm0
     vmovaps ymm9, ymm1
-    jmp .Lf32_lanewise_5x16_avx2.started
-.Lf32_lanewise_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
 .Lf32_lanewise_5x16_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]

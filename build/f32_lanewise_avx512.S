@@ -25,6 +25,7 @@ f32_lanewise_1x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_1x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_lanewise_1x16_avx512.no_bias
@@ -35,9 +36,7 @@ f32_lanewise_1x16_avx512:
     jmp .Lf32_lanewise_1x16_avx512.started
 .Lf32_lanewise_1x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rdx]
-    jmp .Lf32_lanewise_1x16_avx512.started
 .Lf32_lanewise_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
 .Lf32_lanewise_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -141,6 +140,7 @@ f32_lanewise_2x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_2x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_lanewise_2x16_avx512.no_bias
@@ -152,11 +152,8 @@ f32_lanewise_2x16_avx512:
     jmp .Lf32_lanewise_2x16_avx512.started
 .Lf32_lanewise_2x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Lf32_lanewise_2x16_avx512.started
 .Lf32_lanewise_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
+    vmovaps zmm1, zmm0
 .Lf32_lanewise_2x16_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -274,6 +271,7 @@ f32_lanewise_3x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_3x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_lanewise_3x16_avx512.no_bias
@@ -286,13 +284,9 @@ f32_lanewise_3x16_avx512:
     jmp .Lf32_lanewise_3x16_avx512.started
 .Lf32_lanewise_3x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r8]
+.Lf32_lanewise_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Lf32_lanewise_3x16_avx512.started
-.Lf32_lanewise_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
 .Lf32_lanewise_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -425,6 +419,7 @@ f32_lanewise_4x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_4x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_lanewise_4x16_avx512.no_bias
@@ -438,15 +433,10 @@ f32_lanewise_4x16_avx512:
     jmp .Lf32_lanewise_4x16_avx512.started
 .Lf32_lanewise_4x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r9]
+.Lf32_lanewise_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Lf32_lanewise_4x16_avx512.started
-.Lf32_lanewise_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Lf32_lanewise_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -594,6 +584,7 @@ f32_lanewise_5x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_5x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_lanewise_5x16_avx512.no_bias
@@ -608,17 +599,11 @@ f32_lanewise_5x16_avx512:
     jmp .Lf32_lanewise_5x16_avx512.started
 .Lf32_lanewise_5x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r10]
+.Lf32_lanewise_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Lf32_lanewise_5x16_avx512.started
-.Lf32_lanewise_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
 .Lf32_lanewise_5x16_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
@@ -777,6 +762,8 @@ f32_lanewise_1x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_1x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lf32_lanewise_1x32_avx512.no_bias
@@ -789,10 +776,7 @@ f32_lanewise_1x32_avx512:
 .Lf32_lanewise_1x32_avx512.no_row_bias:
     vmovups zmm0, [rdx]
     vmovups zmm1{k1}{z}, [rdx + 64]
-    jmp .Lf32_lanewise_1x32_avx512.started
 .Lf32_lanewise_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
 .Lf32_lanewise_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -908,6 +892,8 @@ f32_lanewise_2x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_2x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lf32_lanewise_2x32_avx512.no_bias
@@ -922,14 +908,9 @@ f32_lanewise_2x32_avx512:
 .Lf32_lanewise_2x32_avx512.no_row_bias:
     vmovups zmm0, [rsi]
     vmovups zmm1{k1}{z}, [rsi + 64]
+.Lf32_lanewise_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Lf32_lanewise_2x32_avx512.started
-.Lf32_lanewise_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Lf32_lanewise_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -1067,6 +1048,8 @@ f32_lanewise_3x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_3x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lf32_lanewise_3x32_avx512.no_bias
@@ -1083,18 +1066,11 @@ f32_lanewise_3x32_avx512:
 .Lf32_lanewise_3x32_avx512.no_row_bias:
     vmovups zmm0, [r8]
     vmovups zmm1{k1}{z}, [r8 + 64]
+.Lf32_lanewise_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Lf32_lanewise_3x32_avx512.started
-.Lf32_lanewise_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
 .Lf32_lanewise_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -1254,6 +1230,8 @@ f32_lanewise_4x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_4x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lf32_lanewise_4x32_avx512.no_bias
@@ -1272,22 +1250,13 @@ f32_lanewise_4x32_avx512:
 .Lf32_lanewise_4x32_avx512.no_row_bias:
     vmovups zmm0, [r9]
     vmovups zmm1{k1}{z}, [r9 + 64]
+.Lf32_lanewise_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Lf32_lanewise_4x32_avx512.started
-.Lf32_lanewise_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
 .Lf32_lanewise_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -1469,6 +1438,8 @@ f32_lanewise_5x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Lf32_lanewise_5x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lf32_lanewise_5x32_avx512.no_bias
@@ -1489,6 +1460,7 @@ f32_lanewise_5x32_avx512:
 .Lf32_lanewise_5x32_avx512.no_row_bias:
     vmovups zmm0, [r10]
     vmovups zmm1{k1}{z}, [r10 + 64]
+.Lf32_lanewise_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1497,18 +1469,6 @@ f32_lanewise_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Lf32_lanewise_5x32_avx512.started
-.Lf32_lanewise_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
 .Lf32_lanewise_5x32_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]

@@ -25,14 +25,12 @@ i16_gemm_1x8_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_1x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_gemm_1x8_avx2.no_bias
     vmovups ymm0, [rdx]
-    jmp .Li16_gemm_1x8_avx2.started
 .Li16_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-.Li16_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -108,16 +106,13 @@ i16_gemm_2x8_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_2x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_gemm_2x8_avx2.no_bias
     vmovups ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Li16_gemm_2x8_avx2.started
 .Li16_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Li16_gemm_2x8_avx2.started:
+    vmovaps ymm1, ymm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -203,18 +198,14 @@ i16_gemm_3x8_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_3x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_gemm_3x8_avx2.no_bias
     vmovups ymm0, [r8]
+.Li16_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Li16_gemm_3x8_avx2.started
-.Li16_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Li16_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -311,20 +302,15 @@ i16_gemm_4x8_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_4x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_gemm_4x8_avx2.no_bias
     vmovups ymm0, [r9]
+.Li16_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Li16_gemm_4x8_avx2.started
-.Li16_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -432,22 +418,16 @@ i16_gemm_5x8_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_5x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_gemm_5x8_avx2.no_bias
     vmovups ymm0, [r10]
+.Li16_gemm_5x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
-    jmp .Li16_gemm_5x8_avx2.started
-.Li16_gemm_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-.Li16_gemm_5x8_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -566,24 +546,17 @@ i16_gemm_6x8_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_6x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_gemm_6x8_avx2.no_bias
     vmovups ymm0, [r11]
+.Li16_gemm_6x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
-    jmp .Li16_gemm_6x8_avx2.started
-.Li16_gemm_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li16_gemm_6x8_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -715,26 +688,18 @@ i16_gemm_7x8_avx2:
     mov qword ptr [rsp - 24], rbp
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_7x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Li16_gemm_7x8_avx2.no_bias
     vmovups ymm0, [rbx]
+.Li16_gemm_7x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
-    jmp .Li16_gemm_7x8_avx2.started
-.Li16_gemm_7x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-.Li16_gemm_7x8_avx2.started:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
@@ -979,10 +944,12 @@ i16_gemm_8x8_avx2:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Li16_gemm_8x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Li16_gemm_8x8_avx2.no_bias
     vmovups ymm0, [rbp]
+.Li16_gemm_8x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
@@ -990,17 +957,6 @@ i16_gemm_8x8_avx2:
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm0
-    jmp .Li16_gemm_8x8_avx2.started
-.Li16_gemm_8x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li16_gemm_8x8_avx2.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -1261,16 +1217,14 @@ i16_gemm_1x16_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_1x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_gemm_1x16_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    jmp .Li16_gemm_1x16_avx2.started
 .Li16_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Li16_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1354,20 +1308,16 @@ i16_gemm_2x16_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_2x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_gemm_2x16_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
+.Li16_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Li16_gemm_2x16_avx2.started
-.Li16_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1466,24 +1416,18 @@ i16_gemm_3x16_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_3x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_gemm_3x16_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
+.Li16_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Li16_gemm_3x16_avx2.started
-.Li16_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li16_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1597,28 +1541,20 @@ i16_gemm_4x16_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_4x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_gemm_4x16_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
+.Li16_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Li16_gemm_4x16_avx2.started
-.Li16_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li16_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1751,11 +1687,14 @@ i16_gemm_5x16_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_5x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_gemm_5x16_avx2.no_bias
     vmovups ymm0, [r10]
     vmovups ymm1, [r10 + 32]
+.Li16_gemm_5x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1764,19 +1703,6 @@ i16_gemm_5x16_avx2:
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm0
     vmovaps ymm9, ymm1
-    jmp .Li16_gemm_5x16_avx2.started
-.Li16_gemm_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-.Li16_gemm_5x16_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -2046,11 +1972,14 @@ i16_gemm_6x16_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_6x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_gemm_6x16_avx2.no_bias
     vmovups ymm0, [r11]
     vmovups ymm1, [r11 + 32]
+.Li16_gemm_6x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -2061,21 +1990,6 @@ i16_gemm_6x16_avx2:
     vmovaps ymm9, ymm1
     vmovaps ymm10, ymm0
     vmovaps ymm11, ymm1
-    jmp .Li16_gemm_6x16_avx2.started
-.Li16_gemm_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Li16_gemm_6x16_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -2371,18 +2285,16 @@ i16_gemm_1x24_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_1x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_gemm_1x24_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
-    jmp .Li16_gemm_1x24_avx2.started
 .Li16_gemm_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Li16_gemm_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2475,24 +2387,19 @@ i16_gemm_2x24_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_2x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_gemm_2x24_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
+.Li16_gemm_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Li16_gemm_2x24_avx2.started
-.Li16_gemm_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li16_gemm_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2688,30 +2595,22 @@ i16_gemm_3x24_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_3x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_gemm_3x24_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
     vmovups ymm2, [r8 + 64]
+.Li16_gemm_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Li16_gemm_3x24_avx2.started
-.Li16_gemm_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Li16_gemm_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2952,6 +2851,10 @@ i16_gemm_1x32_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_1x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_gemm_1x32_avx2.no_bias
@@ -2959,13 +2862,7 @@ i16_gemm_1x32_avx2:
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
     vmovups ymm3, [rdx + 96]
-    jmp .Li16_gemm_1x32_avx2.started
 .Li16_gemm_1x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_gemm_1x32_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -3135,6 +3032,10 @@ i16_gemm_2x32_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_gemm_2x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_gemm_2x32_avx2.no_bias
@@ -3142,21 +3043,11 @@ i16_gemm_2x32_avx2:
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
     vmovups ymm3, [rsi + 96]
+.Li16_gemm_2x32_avx2.no_bias:
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm2
     vmovaps ymm7, ymm3
-    jmp .Li16_gemm_2x32_avx2.started
-.Li16_gemm_2x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li16_gemm_2x32_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]

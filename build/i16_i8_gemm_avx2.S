@@ -25,14 +25,12 @@ i16_i8_gemm_1x8_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x8_avx2.no_bias
     vmovups ymm0, [rdx]
-    jmp .Li16_i8_gemm_1x8_avx2.started
 .Li16_i8_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-.Li16_i8_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -108,16 +106,13 @@ i16_i8_gemm_2x8_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x8_avx2.no_bias
     vmovups ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Li16_i8_gemm_2x8_avx2.started
 .Li16_i8_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Li16_i8_gemm_2x8_avx2.started:
+    vmovaps ymm1, ymm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -203,18 +198,14 @@ i16_i8_gemm_3x8_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x8_avx2.no_bias
     vmovups ymm0, [r8]
+.Li16_i8_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Li16_i8_gemm_3x8_avx2.started
-.Li16_i8_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Li16_i8_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -311,20 +302,15 @@ i16_i8_gemm_4x8_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x8_avx2.no_bias
     vmovups ymm0, [r9]
+.Li16_i8_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Li16_i8_gemm_4x8_avx2.started
-.Li16_i8_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_i8_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -429,16 +415,14 @@ i16_i8_gemm_1x16_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x16_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    jmp .Li16_i8_gemm_1x16_avx2.started
 .Li16_i8_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Li16_i8_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -522,20 +506,16 @@ i16_i8_gemm_2x16_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x16_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
+.Li16_i8_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Li16_i8_gemm_2x16_avx2.started
-.Li16_i8_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_i8_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -634,24 +614,18 @@ i16_i8_gemm_3x16_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x16_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
+.Li16_i8_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Li16_i8_gemm_3x16_avx2.started
-.Li16_i8_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li16_i8_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -765,28 +739,20 @@ i16_i8_gemm_4x16_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x16_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
+.Li16_i8_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Li16_i8_gemm_4x16_avx2.started
-.Li16_i8_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li16_i8_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -911,18 +877,16 @@ i16_i8_gemm_1x24_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x24_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
-    jmp .Li16_i8_gemm_1x24_avx2.started
 .Li16_i8_gemm_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Li16_i8_gemm_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1011,24 +975,19 @@ i16_i8_gemm_2x24_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x24_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
+.Li16_i8_gemm_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Li16_i8_gemm_2x24_avx2.started
-.Li16_i8_gemm_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li16_i8_gemm_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1136,30 +1095,22 @@ i16_i8_gemm_3x24_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x24_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
     vmovups ymm2, [r8 + 64]
+.Li16_i8_gemm_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Li16_i8_gemm_3x24_avx2.started
-.Li16_i8_gemm_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Li16_i8_gemm_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1284,6 +1235,10 @@ i16_i8_gemm_1x32_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x32_avx2.no_bias
@@ -1291,13 +1246,7 @@ i16_i8_gemm_1x32_avx2:
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
     vmovups ymm3, [rdx + 96]
-    jmp .Li16_i8_gemm_1x32_avx2.started
 .Li16_i8_gemm_1x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Li16_i8_gemm_1x32_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1395,6 +1344,10 @@ i16_i8_gemm_2x32_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x32_avx2.no_bias
@@ -1402,21 +1355,11 @@ i16_i8_gemm_2x32_avx2:
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
     vmovups ymm3, [rsi + 96]
+.Li16_i8_gemm_2x32_avx2.no_bias:
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm2
     vmovaps ymm7, ymm3
-    jmp .Li16_i8_gemm_2x32_avx2.started
-.Li16_i8_gemm_2x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li16_i8_gemm_2x32_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]

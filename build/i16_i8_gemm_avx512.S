@@ -24,14 +24,12 @@ i16_i8_gemm_1x16_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x16_avx512.no_bias
     vmovups zmm0, [rdx]
-    jmp .Li16_i8_gemm_1x16_avx512.started
 .Li16_i8_gemm_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-.Li16_i8_gemm_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -103,16 +101,13 @@ i16_i8_gemm_2x16_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x16_avx512.no_bias
     vmovups zmm0, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Li16_i8_gemm_2x16_avx512.started
 .Li16_i8_gemm_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Li16_i8_gemm_2x16_avx512.started:
+    vmovaps zmm1, zmm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -194,18 +189,14 @@ i16_i8_gemm_3x16_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x16_avx512.no_bias
     vmovups zmm0, [r8]
+.Li16_i8_gemm_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Li16_i8_gemm_3x16_avx512.started
-.Li16_i8_gemm_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Li16_i8_gemm_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -298,20 +289,15 @@ i16_i8_gemm_4x16_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x16_avx512.no_bias
     vmovups zmm0, [r9]
+.Li16_i8_gemm_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Li16_i8_gemm_4x16_avx512.started
-.Li16_i8_gemm_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Li16_i8_gemm_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -415,22 +401,16 @@ i16_i8_gemm_5x16_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_5x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_i8_gemm_5x16_avx512.no_bias
     vmovups zmm0, [r10]
+.Li16_i8_gemm_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Li16_i8_gemm_5x16_avx512.started
-.Li16_i8_gemm_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-.Li16_i8_gemm_5x16_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -545,24 +525,17 @@ i16_i8_gemm_6x16_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_6x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_i8_gemm_6x16_avx512.no_bias
     vmovups zmm0, [r11]
+.Li16_i8_gemm_6x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
-    jmp .Li16_i8_gemm_6x16_avx512.started
-.Li16_i8_gemm_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Li16_i8_gemm_6x16_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -683,16 +656,14 @@ i16_i8_gemm_1x32_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x32_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
-    jmp .Li16_i8_gemm_1x32_avx512.started
 .Li16_i8_gemm_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Li16_i8_gemm_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -772,20 +743,16 @@ i16_i8_gemm_2x32_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x32_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
+.Li16_i8_gemm_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Li16_i8_gemm_2x32_avx512.started
-.Li16_i8_gemm_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Li16_i8_gemm_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -880,24 +847,18 @@ i16_i8_gemm_3x32_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x32_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
+.Li16_i8_gemm_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Li16_i8_gemm_3x32_avx512.started
-.Li16_i8_gemm_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Li16_i8_gemm_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1007,28 +968,20 @@ i16_i8_gemm_4x32_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x32_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
+.Li16_i8_gemm_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Li16_i8_gemm_4x32_avx512.started
-.Li16_i8_gemm_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Li16_i8_gemm_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1153,11 +1106,14 @@ i16_i8_gemm_5x32_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_5x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_i8_gemm_5x32_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
+.Li16_i8_gemm_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1166,19 +1122,6 @@ i16_i8_gemm_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Li16_i8_gemm_5x32_avx512.started
-.Li16_i8_gemm_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-.Li16_i8_gemm_5x32_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1318,11 +1261,14 @@ i16_i8_gemm_6x32_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_6x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_i8_gemm_6x32_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
+.Li16_i8_gemm_6x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1333,21 +1279,6 @@ i16_i8_gemm_6x32_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm0
     vmovaps zmm11, zmm1
-    jmp .Li16_i8_gemm_6x32_avx512.started
-.Li16_i8_gemm_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Li16_i8_gemm_6x32_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -1496,18 +1427,16 @@ i16_i8_gemm_1x48_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x48_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
-    jmp .Li16_i8_gemm_1x48_avx512.started
 .Li16_i8_gemm_1x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Li16_i8_gemm_1x48_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1592,24 +1521,19 @@ i16_i8_gemm_2x48_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x48_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
+.Li16_i8_gemm_2x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
-    jmp .Li16_i8_gemm_2x48_avx512.started
-.Li16_i8_gemm_2x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Li16_i8_gemm_2x48_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1713,30 +1637,22 @@ i16_i8_gemm_3x48_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x48_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
+.Li16_i8_gemm_3x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm2
-    jmp .Li16_i8_gemm_3x48_avx512.started
-.Li16_i8_gemm_3x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-.Li16_i8_gemm_3x48_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1859,12 +1775,16 @@ i16_i8_gemm_4x48_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x48_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
+.Li16_i8_gemm_4x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -1874,21 +1794,6 @@ i16_i8_gemm_4x48_avx512:
     vmovaps zmm9, zmm0
     vmovaps zmm10, zmm1
     vmovaps zmm11, zmm2
-    jmp .Li16_i8_gemm_4x48_avx512.started
-.Li16_i8_gemm_4x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Li16_i8_gemm_4x48_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -2030,12 +1935,16 @@ i16_i8_gemm_5x48_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_5x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_i8_gemm_5x48_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
+.Li16_i8_gemm_5x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2048,24 +1957,6 @@ i16_i8_gemm_5x48_avx512:
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
-    jmp .Li16_i8_gemm_5x48_avx512.started
-.Li16_i8_gemm_5x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-.Li16_i8_gemm_5x48_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -2226,12 +2117,16 @@ i16_i8_gemm_6x48_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_6x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_i8_gemm_6x48_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
+.Li16_i8_gemm_6x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2247,27 +2142,6 @@ i16_i8_gemm_6x48_avx512:
     vmovaps zmm15, zmm0
     vmovaps zmm16, zmm1
     vmovaps zmm17, zmm2
-    jmp .Li16_i8_gemm_6x48_avx512.started
-.Li16_i8_gemm_6x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-.Li16_i8_gemm_6x48_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -2442,6 +2316,10 @@ i16_i8_gemm_1x64_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_1x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li16_i8_gemm_1x64_avx512.no_bias
@@ -2449,13 +2327,7 @@ i16_i8_gemm_1x64_avx512:
     vmovups zmm1, [rdx + 64]
     vmovups zmm2, [rdx + 128]
     vmovups zmm3, [rdx + 192]
-    jmp .Li16_i8_gemm_1x64_avx512.started
 .Li16_i8_gemm_1x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Li16_i8_gemm_1x64_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2549,6 +2421,10 @@ i16_i8_gemm_2x64_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_2x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li16_i8_gemm_2x64_avx512.no_bias
@@ -2556,21 +2432,11 @@ i16_i8_gemm_2x64_avx512:
     vmovups zmm1, [rsi + 64]
     vmovups zmm2, [rsi + 128]
     vmovups zmm3, [rsi + 192]
+.Li16_i8_gemm_2x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
     vmovaps zmm7, zmm3
-    jmp .Li16_i8_gemm_2x64_avx512.started
-.Li16_i8_gemm_2x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Li16_i8_gemm_2x64_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2687,6 +2553,10 @@ i16_i8_gemm_3x64_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_3x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li16_i8_gemm_3x64_avx512.no_bias
@@ -2694,6 +2564,7 @@ i16_i8_gemm_3x64_avx512:
     vmovups zmm1, [r8 + 64]
     vmovups zmm2, [r8 + 128]
     vmovups zmm3, [r8 + 192]
+.Li16_i8_gemm_3x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -2702,21 +2573,6 @@ i16_i8_gemm_3x64_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm2
     vmovaps zmm11, zmm3
-    jmp .Li16_i8_gemm_3x64_avx512.started
-.Li16_i8_gemm_3x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Li16_i8_gemm_3x64_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2856,6 +2712,10 @@ i16_i8_gemm_4x64_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_4x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li16_i8_gemm_4x64_avx512.no_bias
@@ -2863,6 +2723,7 @@ i16_i8_gemm_4x64_avx512:
     vmovups zmm1, [r9 + 64]
     vmovups zmm2, [r9 + 128]
     vmovups zmm3, [r9 + 192]
+.Li16_i8_gemm_4x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -2875,25 +2736,6 @@ i16_i8_gemm_4x64_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
     vmovaps zmm15, zmm3
-    jmp .Li16_i8_gemm_4x64_avx512.started
-.Li16_i8_gemm_4x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Li16_i8_gemm_4x64_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -3056,6 +2898,10 @@ i16_i8_gemm_5x64_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_5x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Li16_i8_gemm_5x64_avx512.no_bias
@@ -3063,6 +2909,7 @@ i16_i8_gemm_5x64_avx512:
     vmovups zmm1, [r10 + 64]
     vmovups zmm2, [r10 + 128]
     vmovups zmm3, [r10 + 192]
+.Li16_i8_gemm_5x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3079,29 +2926,6 @@ i16_i8_gemm_5x64_avx512:
     vmovaps zmm17, zmm1
     vmovaps zmm18, zmm2
     vmovaps zmm19, zmm3
-    jmp .Li16_i8_gemm_5x64_avx512.started
-.Li16_i8_gemm_5x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-.Li16_i8_gemm_5x64_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -3287,6 +3111,10 @@ i16_i8_gemm_6x64_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Li16_i8_gemm_6x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Li16_i8_gemm_6x64_avx512.no_bias
@@ -3294,6 +3122,7 @@ i16_i8_gemm_6x64_avx512:
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
     vmovups zmm3, [r11 + 192]
+.Li16_i8_gemm_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3314,33 +3143,6 @@ i16_i8_gemm_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Li16_i8_gemm_6x64_avx512.started
-.Li16_i8_gemm_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Li16_i8_gemm_6x64_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]

@@ -26,6 +26,7 @@ i32_gemm_1x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_1x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li32_gemm_1x8_avx2.no_bias
@@ -37,9 +38,7 @@ i32_gemm_1x8_avx2:
 .Li32_gemm_1x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
-    jmp .Li32_gemm_1x8_avx2.started
 .Li32_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
 .Li32_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -162,6 +161,7 @@ i32_gemm_2x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_2x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li32_gemm_2x8_avx2.no_bias
@@ -174,11 +174,8 @@ i32_gemm_2x8_avx2:
 .Li32_gemm_2x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Li32_gemm_2x8_avx2.started
 .Li32_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
+    vmovaps ymm1, ymm0
 .Li32_gemm_2x8_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -322,6 +319,7 @@ i32_gemm_3x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_3x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li32_gemm_3x8_avx2.no_bias
@@ -335,13 +333,9 @@ i32_gemm_3x8_avx2:
 .Li32_gemm_3x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r8]
+.Li32_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Li32_gemm_3x8_avx2.started
-.Li32_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
 .Li32_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -507,6 +501,7 @@ i32_gemm_4x8_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_4x8_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li32_gemm_4x8_avx2.no_bias
@@ -521,15 +516,10 @@ i32_gemm_4x8_avx2:
 .Li32_gemm_4x8_avx2.no_row_bias:
     vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r9]
+.Li32_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Li32_gemm_4x8_avx2.started
-.Li32_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Li32_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -714,6 +704,8 @@ i32_gemm_1x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_1x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li32_gemm_1x16_avx2.no_bias
@@ -727,10 +719,7 @@ i32_gemm_1x16_avx2:
     vmovups ymm0, [rdx]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
-    jmp .Li32_gemm_1x16_avx2.started
 .Li32_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
 .Li32_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -866,6 +855,8 @@ i32_gemm_2x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_2x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li32_gemm_2x16_avx2.no_bias
@@ -881,14 +872,9 @@ i32_gemm_2x16_avx2:
     vmovups ymm0, [rsi]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
+.Li32_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Li32_gemm_2x16_avx2.started
-.Li32_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
 .Li32_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -1054,6 +1040,8 @@ i32_gemm_3x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_3x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li32_gemm_3x16_avx2.no_bias
@@ -1071,18 +1059,11 @@ i32_gemm_3x16_avx2:
     vmovups ymm0, [r8]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r8 + 32]
+.Li32_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Li32_gemm_3x16_avx2.started
-.Li32_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
 .Li32_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -1278,6 +1259,8 @@ i32_gemm_4x16_avx2:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_4x16_avx2.tile:
     # start from the bias, or from zero
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li32_gemm_4x16_avx2.no_bias
@@ -1297,22 +1280,13 @@ i32_gemm_4x16_avx2:
     vmovups ymm0, [r9]
     vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r9 + 32]
+.Li32_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Li32_gemm_4x16_avx2.started
-.Li32_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
 .Li32_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]

@@ -25,6 +25,7 @@ i32_gemm_1x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_1x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li32_gemm_1x16_avx512.no_bias
@@ -35,9 +36,7 @@ i32_gemm_1x16_avx512:
     jmp .Li32_gemm_1x16_avx512.started
 .Li32_gemm_1x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rdx]
-    jmp .Li32_gemm_1x16_avx512.started
 .Li32_gemm_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
 .Li32_gemm_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -131,6 +130,7 @@ i32_gemm_2x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_2x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li32_gemm_2x16_avx512.no_bias
@@ -142,11 +142,8 @@ i32_gemm_2x16_avx512:
     jmp .Li32_gemm_2x16_avx512.started
 .Li32_gemm_2x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [rsi]
-    vmovaps zmm1, zmm0
-    jmp .Li32_gemm_2x16_avx512.started
 .Li32_gemm_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
+    vmovaps zmm1, zmm0
 .Li32_gemm_2x16_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -253,6 +250,7 @@ i32_gemm_3x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_3x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li32_gemm_3x16_avx512.no_bias
@@ -265,13 +263,9 @@ i32_gemm_3x16_avx512:
     jmp .Li32_gemm_3x16_avx512.started
 .Li32_gemm_3x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r8]
+.Li32_gemm_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Li32_gemm_3x16_avx512.started
-.Li32_gemm_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
 .Li32_gemm_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -392,6 +386,7 @@ i32_gemm_4x16_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_4x16_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li32_gemm_4x16_avx512.no_bias
@@ -405,15 +400,10 @@ i32_gemm_4x16_avx512:
     jmp .Li32_gemm_4x16_avx512.started
 .Li32_gemm_4x16_avx512.no_row_bias:
     vmovups zmm0{k1}{z}, [r9]
+.Li32_gemm_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Li32_gemm_4x16_avx512.started
-.Li32_gemm_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Li32_gemm_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
@@ -545,6 +535,8 @@ i32_gemm_1x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_1x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Li32_gemm_1x32_avx512.no_bias
@@ -557,10 +549,7 @@ i32_gemm_1x32_avx512:
 .Li32_gemm_1x32_avx512.no_row_bias:
     vmovups zmm0, [rdx]
     vmovups zmm1{k1}{z}, [rdx + 64]
-    jmp .Li32_gemm_1x32_avx512.started
 .Li32_gemm_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
 .Li32_gemm_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
@@ -668,6 +657,8 @@ i32_gemm_2x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_2x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Li32_gemm_2x32_avx512.no_bias
@@ -682,14 +673,9 @@ i32_gemm_2x32_avx512:
 .Li32_gemm_2x32_avx512.no_row_bias:
     vmovups zmm0, [rsi]
     vmovups zmm1{k1}{z}, [rsi + 64]
+.Li32_gemm_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Li32_gemm_2x32_avx512.started
-.Li32_gemm_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
 .Li32_gemm_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
@@ -820,6 +806,8 @@ i32_gemm_3x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_3x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Li32_gemm_3x32_avx512.no_bias
@@ -836,18 +824,11 @@ i32_gemm_3x32_avx512:
 .Li32_gemm_3x32_avx512.no_row_bias:
     vmovups zmm0, [r8]
     vmovups zmm1{k1}{z}, [r8 + 64]
+.Li32_gemm_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Li32_gemm_3x32_avx512.started
-.Li32_gemm_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
 .Li32_gemm_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
@@ -1001,6 +982,8 @@ i32_gemm_4x32_avx512:
     mov qword ptr [rsp - 8], 0
 .Li32_gemm_4x32_avx512.tile:
     # start from the bias, or from zero
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Li32_gemm_4x32_avx512.no_bias
@@ -1019,22 +1002,13 @@ i32_gemm_4x32_avx512:
 .Li32_gemm_4x32_avx512.no_row_bias:
     vmovups zmm0, [r9]
     vmovups zmm1{k1}{z}, [r9 + 64]
+.Li32_gemm_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Li32_gemm_4x32_avx512.started
-.Li32_gemm_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
 .Li32_gemm_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]

@@ -31,10 +31,12 @@ u8_byte_gemm_8x16_avx512:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lu8_byte_gemm_8x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lu8_byte_gemm_8x16_avx512.no_bias
     vmovups zmm0, [rbp]
+.Lu8_byte_gemm_8x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
@@ -42,17 +44,6 @@ u8_byte_gemm_8x16_avx512:
     vmovaps zmm5, zmm0
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm0
-    jmp .Lu8_byte_gemm_8x16_avx512.started
-.Lu8_byte_gemm_8x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lu8_byte_gemm_8x16_avx512.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -352,11 +343,14 @@ u8_byte_gemm_8x32_avx512:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lu8_byte_gemm_8x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lu8_byte_gemm_8x32_avx512.no_bias
     vmovups zmm0, [rbp]
     vmovups zmm1, [rbp + 64]
+.Lu8_byte_gemm_8x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -371,25 +365,6 @@ u8_byte_gemm_8x32_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm0
     vmovaps zmm15, zmm1
-    jmp .Lu8_byte_gemm_8x32_avx512.started
-.Lu8_byte_gemm_8x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Lu8_byte_gemm_8x32_avx512.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -829,6 +804,10 @@ u8_byte_gemm_6x64_avx512:
     mov qword ptr [rsp - 32], rbx
     mov qword ptr [rsp - 16], 0
 .Lu8_byte_gemm_6x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_byte_gemm_6x64_avx512.no_bias
@@ -836,6 +815,7 @@ u8_byte_gemm_6x64_avx512:
     vmovups zmm1, [r11 + 64]
     vmovups zmm2, [r11 + 128]
     vmovups zmm3, [r11 + 192]
+.Lu8_byte_gemm_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -856,33 +836,6 @@ u8_byte_gemm_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Lu8_byte_gemm_6x64_avx512.started
-.Lu8_byte_gemm_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Lu8_byte_gemm_6x64_avx512.started:
     mov r10, qword ptr [rsp - 16]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]

@@ -25,14 +25,12 @@ u8_gemm_1x8_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_1x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_gemm_1x8_avx2.no_bias
     vmovups ymm0, [rdx]
-    jmp .Lu8_gemm_1x8_avx2.started
 .Lu8_gemm_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-.Lu8_gemm_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -107,16 +105,13 @@ u8_gemm_2x8_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_2x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_gemm_2x8_avx2.no_bias
     vmovups ymm0, [rsi]
-    vmovaps ymm1, ymm0
-    jmp .Lu8_gemm_2x8_avx2.started
 .Lu8_gemm_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lu8_gemm_2x8_avx2.started:
+    vmovaps ymm1, ymm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -200,18 +195,14 @@ u8_gemm_3x8_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_3x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_gemm_3x8_avx2.no_bias
     vmovups ymm0, [r8]
+.Lu8_gemm_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Lu8_gemm_3x8_avx2.started
-.Lu8_gemm_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lu8_gemm_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -305,20 +296,15 @@ u8_gemm_4x8_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_4x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_gemm_4x8_avx2.no_bias
     vmovups ymm0, [r9]
+.Lu8_gemm_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Lu8_gemm_4x8_avx2.started
-.Lu8_gemm_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_gemm_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -422,22 +408,16 @@ u8_gemm_5x8_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_5x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_gemm_5x8_avx2.no_bias
     vmovups ymm0, [r10]
+.Lu8_gemm_5x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
-    jmp .Lu8_gemm_5x8_avx2.started
-.Lu8_gemm_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-.Lu8_gemm_5x8_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -551,24 +531,17 @@ u8_gemm_6x8_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_6x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_gemm_6x8_avx2.no_bias
     vmovups ymm0, [r11]
+.Lu8_gemm_6x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
-    jmp .Lu8_gemm_6x8_avx2.started
-.Lu8_gemm_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_gemm_6x8_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -694,26 +667,18 @@ u8_gemm_7x8_avx2:
     mov qword ptr [rsp - 24], rbp
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_7x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
     jz .Lu8_gemm_7x8_avx2.no_bias
     vmovups ymm0, [rbx]
+.Lu8_gemm_7x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
-    jmp .Lu8_gemm_7x8_avx2.started
-.Lu8_gemm_7x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-.Lu8_gemm_7x8_avx2.started:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
@@ -923,10 +888,12 @@ u8_gemm_8x8_avx2:
     mov qword ptr [rsp - 32], r12
     mov qword ptr [rsp - 16], 0
 .Lu8_gemm_8x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
     jz .Lu8_gemm_8x8_avx2.no_bias
     vmovups ymm0, [rbp]
+.Lu8_gemm_8x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
@@ -934,17 +901,6 @@ u8_gemm_8x8_avx2:
     vmovaps ymm5, ymm0
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm0
-    jmp .Lu8_gemm_8x8_avx2.started
-.Lu8_gemm_8x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lu8_gemm_8x8_avx2.started:
     mov rbx, qword ptr [rsp - 16]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
@@ -1165,16 +1121,14 @@ u8_gemm_1x16_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_1x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_gemm_1x16_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    jmp .Lu8_gemm_1x16_avx2.started
 .Lu8_gemm_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lu8_gemm_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1256,20 +1210,16 @@ u8_gemm_2x16_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_2x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_gemm_2x16_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
+.Lu8_gemm_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Lu8_gemm_2x16_avx2.started
-.Lu8_gemm_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_gemm_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1364,24 +1314,18 @@ u8_gemm_3x16_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_3x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_gemm_3x16_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
+.Lu8_gemm_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Lu8_gemm_3x16_avx2.started
-.Lu8_gemm_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_gemm_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1489,28 +1433,20 @@ u8_gemm_4x16_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_4x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_gemm_4x16_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
+.Lu8_gemm_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Lu8_gemm_4x16_avx2.started
-.Lu8_gemm_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lu8_gemm_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1635,11 +1571,14 @@ u8_gemm_5x16_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_5x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_gemm_5x16_avx2.no_bias
     vmovups ymm0, [r10]
     vmovups ymm1, [r10 + 32]
+.Lu8_gemm_5x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1648,19 +1587,6 @@ u8_gemm_5x16_avx2:
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm0
     vmovaps ymm9, ymm1
-    jmp .Lu8_gemm_5x16_avx2.started
-.Lu8_gemm_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-.Lu8_gemm_5x16_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1880,11 +1806,14 @@ u8_gemm_6x16_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_6x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_gemm_6x16_avx2.no_bias
     vmovups ymm0, [r11]
     vmovups ymm1, [r11 + 32]
+.Lu8_gemm_6x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1895,21 +1824,6 @@ u8_gemm_6x16_avx2:
     vmovaps ymm9, ymm1
     vmovaps ymm10, ymm0
     vmovaps ymm11, ymm1
-    jmp .Lu8_gemm_6x16_avx2.started
-.Lu8_gemm_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lu8_gemm_6x16_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -2145,18 +2059,16 @@ u8_gemm_1x24_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_1x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_gemm_1x24_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
-    jmp .Lu8_gemm_1x24_avx2.started
 .Lu8_gemm_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lu8_gemm_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2242,24 +2154,19 @@ u8_gemm_2x24_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_2x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_gemm_2x24_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
+.Lu8_gemm_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Lu8_gemm_2x24_avx2.started
-.Lu8_gemm_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_gemm_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2365,30 +2272,22 @@ u8_gemm_3x24_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_3x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_gemm_3x24_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
     vmovups ymm2, [r8 + 64]
+.Lu8_gemm_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Lu8_gemm_3x24_avx2.started
-.Lu8_gemm_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Lu8_gemm_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2586,12 +2485,16 @@ u8_gemm_4x24_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_4x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_gemm_4x24_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
     vmovups ymm2, [r9 + 64]
+.Lu8_gemm_4x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
@@ -2601,21 +2504,6 @@ u8_gemm_4x24_avx2:
     vmovaps ymm9, ymm0
     vmovaps ymm10, ymm1
     vmovaps ymm11, ymm2
-    jmp .Lu8_gemm_4x24_avx2.started
-.Lu8_gemm_4x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lu8_gemm_4x24_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -2842,6 +2730,10 @@ u8_gemm_1x32_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_1x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_gemm_1x32_avx2.no_bias
@@ -2849,13 +2741,7 @@ u8_gemm_1x32_avx2:
     vmovups ymm1, [rdx + 32]
     vmovups ymm2, [rdx + 64]
     vmovups ymm3, [rdx + 96]
-    jmp .Lu8_gemm_1x32_avx2.started
 .Lu8_gemm_1x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_gemm_1x32_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -3005,6 +2891,10 @@ u8_gemm_2x32_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_gemm_2x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_gemm_2x32_avx2.no_bias
@@ -3012,21 +2902,11 @@ u8_gemm_2x32_avx2:
     vmovups ymm1, [rsi + 32]
     vmovups ymm2, [rsi + 64]
     vmovups ymm3, [rsi + 96]
+.Lu8_gemm_2x32_avx2.no_bias:
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm2
     vmovaps ymm7, ymm3
-    jmp .Lu8_gemm_2x32_avx2.started
-.Lu8_gemm_2x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lu8_gemm_2x32_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]

@@ -26,16 +26,14 @@ u8_lanewise_1x8_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x8_avx2.no_bias
     vmovups ymm0, [rdx]
     vmovups ymm2, [rip + .Lu8_lanewise_1x8_avx2.constant2]
     vpermd ymm0, ymm2, ymm0
-    jmp .Lu8_lanewise_1x8_avx2.started
 .Lu8_lanewise_1x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-.Lu8_lanewise_1x8_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -117,18 +115,15 @@ u8_lanewise_2x8_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x8_avx2.no_bias
     vmovups ymm0, [rsi]
     vmovups ymm3, [rip + .Lu8_lanewise_2x8_avx2.constant2]
     vpermd ymm0, ymm3, ymm0
-    vmovaps ymm1, ymm0
-    jmp .Lu8_lanewise_2x8_avx2.started
 .Lu8_lanewise_2x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lu8_lanewise_2x8_avx2.started:
+    vmovaps ymm1, ymm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -220,20 +215,16 @@ u8_lanewise_3x8_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x8_avx2.no_bias
     vmovups ymm0, [r8]
     vmovups ymm4, [rip + .Lu8_lanewise_3x8_avx2.constant2]
     vpermd ymm0, ymm4, ymm0
+.Lu8_lanewise_3x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
-    jmp .Lu8_lanewise_3x8_avx2.started
-.Lu8_lanewise_3x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lu8_lanewise_3x8_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -336,22 +327,17 @@ u8_lanewise_4x8_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x8_avx2.no_bias
     vmovups ymm0, [r9]
     vmovups ymm5, [rip + .Lu8_lanewise_4x8_avx2.constant2]
     vpermd ymm0, ymm5, ymm0
+.Lu8_lanewise_4x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
-    jmp .Lu8_lanewise_4x8_avx2.started
-.Lu8_lanewise_4x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_lanewise_4x8_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -465,24 +451,18 @@ u8_lanewise_5x8_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x8_avx2.no_bias
     vmovups ymm0, [r10]
     vmovups ymm6, [rip + .Lu8_lanewise_5x8_avx2.constant2]
     vpermd ymm0, ymm6, ymm0
+.Lu8_lanewise_5x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
-    jmp .Lu8_lanewise_5x8_avx2.started
-.Lu8_lanewise_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-.Lu8_lanewise_5x8_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -607,26 +587,19 @@ u8_lanewise_6x8_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x8_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x8_avx2.no_bias
     vmovups ymm0, [r11]
     vmovups ymm7, [rip + .Lu8_lanewise_6x8_avx2.constant2]
     vpermd ymm0, ymm7, ymm0
+.Lu8_lanewise_6x8_avx2.no_bias:
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm0
-    jmp .Lu8_lanewise_6x8_avx2.started
-.Lu8_lanewise_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_lanewise_6x8_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -757,6 +730,8 @@ u8_lanewise_1x16_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x16_avx2.no_bias
@@ -765,11 +740,7 @@ u8_lanewise_1x16_avx2:
     vmovups ymm4, [rip + .Lu8_lanewise_1x16_avx2.constant2]
     vpermd ymm0, ymm4, ymm0
     vpermd ymm1, ymm4, ymm1
-    jmp .Lu8_lanewise_1x16_avx2.started
 .Lu8_lanewise_1x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-.Lu8_lanewise_1x16_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -861,6 +832,8 @@ u8_lanewise_2x16_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x16_avx2.no_bias
@@ -869,15 +842,9 @@ u8_lanewise_2x16_avx2:
     vmovups ymm6, [rip + .Lu8_lanewise_2x16_avx2.constant2]
     vpermd ymm0, ymm6, ymm0
     vpermd ymm1, ymm6, ymm1
+.Lu8_lanewise_2x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
-    jmp .Lu8_lanewise_2x16_avx2.started
-.Lu8_lanewise_2x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_lanewise_2x16_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -985,6 +952,8 @@ u8_lanewise_3x16_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x16_avx2.no_bias
@@ -993,19 +962,11 @@ u8_lanewise_3x16_avx2:
     vmovups ymm8, [rip + .Lu8_lanewise_3x16_avx2.constant2]
     vpermd ymm0, ymm8, ymm0
     vpermd ymm1, ymm8, ymm1
+.Lu8_lanewise_3x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
-    jmp .Lu8_lanewise_3x16_avx2.started
-.Lu8_lanewise_3x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_lanewise_3x16_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1129,6 +1090,8 @@ u8_lanewise_4x16_avx2:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x16_avx2.no_bias
@@ -1137,23 +1100,13 @@ u8_lanewise_4x16_avx2:
     vmovups ymm10, [rip + .Lu8_lanewise_4x16_avx2.constant2]
     vpermd ymm0, ymm10, ymm0
     vpermd ymm1, ymm10, ymm1
+.Lu8_lanewise_4x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
-    jmp .Lu8_lanewise_4x16_avx2.started
-.Lu8_lanewise_4x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lu8_lanewise_4x16_avx2.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1293,6 +1246,8 @@ u8_lanewise_5x16_avx2:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x16_avx2.no_bias
@@ -1301,6 +1256,7 @@ u8_lanewise_5x16_avx2:
     vmovups ymm12, [rip + .Lu8_lanewise_5x16_avx2.constant2]
     vpermd ymm0, ymm12, ymm0
     vpermd ymm1, ymm12, ymm1
+.Lu8_lanewise_5x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1309,19 +1265,6 @@ u8_lanewise_5x16_avx2:
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm0
     vmovaps ymm9, ymm1
-    jmp .Lu8_lanewise_5x16_avx2.started
-.Lu8_lanewise_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-.Lu8_lanewise_5x16_avx2.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1477,6 +1420,8 @@ u8_lanewise_6x16_avx2:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x16_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x16_avx2.no_bias
@@ -1485,6 +1430,7 @@ u8_lanewise_6x16_avx2:
     vmovups ymm14, [rip + .Lu8_lanewise_6x16_avx2.constant2]
     vpermd ymm0, ymm14, ymm0
     vpermd ymm1, ymm14, ymm1
+.Lu8_lanewise_6x16_avx2.no_bias:
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
     vmovaps ymm4, ymm0
@@ -1495,21 +1441,6 @@ u8_lanewise_6x16_avx2:
     vmovaps ymm9, ymm1
     vmovaps ymm10, ymm0
     vmovaps ymm11, ymm1
-    jmp .Lu8_lanewise_6x16_avx2.started
-.Lu8_lanewise_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lu8_lanewise_6x16_avx2.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -1675,6 +1606,9 @@ u8_lanewise_1x24_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x24_avx2.no_bias
@@ -1685,12 +1619,7 @@ u8_lanewise_1x24_avx2:
     vpermd ymm0, ymm6, ymm0
     vpermd ymm1, ymm6, ymm1
     vpermd ymm2, ymm6, ymm2
-    jmp .Lu8_lanewise_1x24_avx2.started
 .Lu8_lanewise_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lu8_lanewise_1x24_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1789,6 +1718,9 @@ u8_lanewise_2x24_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x24_avx2.no_bias
@@ -1799,18 +1731,10 @@ u8_lanewise_2x24_avx2:
     vpermd ymm0, ymm9, ymm0
     vpermd ymm1, ymm9, ymm1
     vpermd ymm2, ymm9, ymm2
+.Lu8_lanewise_2x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
-    jmp .Lu8_lanewise_2x24_avx2.started
-.Lu8_lanewise_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lu8_lanewise_2x24_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1930,6 +1854,9 @@ u8_lanewise_3x24_avx2:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x24_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x24_avx2.no_bias
@@ -1940,24 +1867,13 @@ u8_lanewise_3x24_avx2:
     vpermd ymm0, ymm12, ymm0
     vpermd ymm1, ymm12, ymm1
     vpermd ymm2, ymm12, ymm2
+.Lu8_lanewise_3x24_avx2.no_bias:
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
     vmovaps ymm5, ymm2
     vmovaps ymm6, ymm0
     vmovaps ymm7, ymm1
     vmovaps ymm8, ymm2
-    jmp .Lu8_lanewise_3x24_avx2.started
-.Lu8_lanewise_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Lu8_lanewise_3x24_avx2.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2096,6 +2012,10 @@ u8_lanewise_1x32_avx2:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x32_avx2.no_bias
@@ -2108,13 +2028,7 @@ u8_lanewise_1x32_avx2:
     vpermd ymm1, ymm8, ymm1
     vpermd ymm2, ymm8, ymm2
     vpermd ymm3, ymm8, ymm3
-    jmp .Lu8_lanewise_1x32_avx2.started
 .Lu8_lanewise_1x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-.Lu8_lanewise_1x32_avx2.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2224,6 +2138,10 @@ u8_lanewise_2x32_avx2:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x32_avx2.tile:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x32_avx2.no_bias
@@ -2236,21 +2154,11 @@ u8_lanewise_2x32_avx2:
     vpermd ymm1, ymm12, ymm1
     vpermd ymm2, ymm12, ymm2
     vpermd ymm3, ymm12, ymm3
+.Lu8_lanewise_2x32_avx2.no_bias:
     vmovaps ymm4, ymm0
     vmovaps ymm5, ymm1
     vmovaps ymm6, ymm2
     vmovaps ymm7, ymm3
-    jmp .Lu8_lanewise_2x32_avx2.started
-.Lu8_lanewise_2x32_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lu8_lanewise_2x32_avx2.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]

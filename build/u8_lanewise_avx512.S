@@ -25,16 +25,14 @@ u8_lanewise_1x16_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x16_avx512.no_bias
     vmovups zmm0, [rdx]
     vmovups zmm2, [rip + .Lu8_lanewise_1x16_avx512.constant1]
     vpermd zmm0, zmm2, zmm0
-    jmp .Lu8_lanewise_1x16_avx512.started
 .Lu8_lanewise_1x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-.Lu8_lanewise_1x16_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -113,18 +111,15 @@ u8_lanewise_2x16_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x16_avx512.no_bias
     vmovups zmm0, [rsi]
     vmovups zmm3, [rip + .Lu8_lanewise_2x16_avx512.constant1]
     vpermd zmm0, zmm3, zmm0
-    vmovaps zmm1, zmm0
-    jmp .Lu8_lanewise_2x16_avx512.started
 .Lu8_lanewise_2x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lu8_lanewise_2x16_avx512.started:
+    vmovaps zmm1, zmm0
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -213,20 +208,16 @@ u8_lanewise_3x16_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x16_avx512.no_bias
     vmovups zmm0, [r8]
     vmovups zmm4, [rip + .Lu8_lanewise_3x16_avx512.constant1]
     vpermd zmm0, zmm4, zmm0
+.Lu8_lanewise_3x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
-    jmp .Lu8_lanewise_3x16_avx512.started
-.Lu8_lanewise_3x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lu8_lanewise_3x16_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -326,22 +317,17 @@ u8_lanewise_4x16_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x16_avx512.no_bias
     vmovups zmm0, [r9]
     vmovups zmm5, [rip + .Lu8_lanewise_4x16_avx512.constant1]
     vpermd zmm0, zmm5, zmm0
+.Lu8_lanewise_4x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
-    jmp .Lu8_lanewise_4x16_avx512.started
-.Lu8_lanewise_4x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lu8_lanewise_4x16_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -452,24 +438,18 @@ u8_lanewise_5x16_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x16_avx512.no_bias
     vmovups zmm0, [r10]
     vmovups zmm6, [rip + .Lu8_lanewise_5x16_avx512.constant1]
     vpermd zmm0, zmm6, zmm0
+.Lu8_lanewise_5x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
-    jmp .Lu8_lanewise_5x16_avx512.started
-.Lu8_lanewise_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-.Lu8_lanewise_5x16_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -591,26 +571,19 @@ u8_lanewise_6x16_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x16_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x16_avx512.no_bias
     vmovups zmm0, [r11]
     vmovups zmm7, [rip + .Lu8_lanewise_6x16_avx512.constant1]
     vpermd zmm0, zmm7, zmm0
+.Lu8_lanewise_6x16_avx512.no_bias:
     vmovaps zmm1, zmm0
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm0
-    jmp .Lu8_lanewise_6x16_avx512.started
-.Lu8_lanewise_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lu8_lanewise_6x16_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -738,6 +711,8 @@ u8_lanewise_1x32_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x32_avx512.no_bias
@@ -746,11 +721,7 @@ u8_lanewise_1x32_avx512:
     vmovups zmm4, [rip + .Lu8_lanewise_1x32_avx512.constant1]
     vpermd zmm0, zmm4, zmm0
     vpermd zmm1, zmm4, zmm1
-    jmp .Lu8_lanewise_1x32_avx512.started
 .Lu8_lanewise_1x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-.Lu8_lanewise_1x32_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -839,6 +810,8 @@ u8_lanewise_2x32_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x32_avx512.no_bias
@@ -847,15 +820,9 @@ u8_lanewise_2x32_avx512:
     vmovups zmm6, [rip + .Lu8_lanewise_2x32_avx512.constant1]
     vpermd zmm0, zmm6, zmm0
     vpermd zmm1, zmm6, zmm1
+.Lu8_lanewise_2x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
-    jmp .Lu8_lanewise_2x32_avx512.started
-.Lu8_lanewise_2x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lu8_lanewise_2x32_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -960,6 +927,8 @@ u8_lanewise_3x32_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x32_avx512.no_bias
@@ -968,19 +937,11 @@ u8_lanewise_3x32_avx512:
     vmovups zmm8, [rip + .Lu8_lanewise_3x32_avx512.constant1]
     vpermd zmm0, zmm8, zmm0
     vpermd zmm1, zmm8, zmm1
+.Lu8_lanewise_3x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
-    jmp .Lu8_lanewise_3x32_avx512.started
-.Lu8_lanewise_3x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lu8_lanewise_3x32_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -1101,6 +1062,8 @@ u8_lanewise_4x32_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x32_avx512.no_bias
@@ -1109,23 +1072,13 @@ u8_lanewise_4x32_avx512:
     vmovups zmm10, [rip + .Lu8_lanewise_4x32_avx512.constant1]
     vpermd zmm0, zmm10, zmm0
     vpermd zmm1, zmm10, zmm1
+.Lu8_lanewise_4x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
-    jmp .Lu8_lanewise_4x32_avx512.started
-.Lu8_lanewise_4x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lu8_lanewise_4x32_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -1262,6 +1215,8 @@ u8_lanewise_5x32_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x32_avx512.no_bias
@@ -1270,6 +1225,7 @@ u8_lanewise_5x32_avx512:
     vmovups zmm12, [rip + .Lu8_lanewise_5x32_avx512.constant1]
     vpermd zmm0, zmm12, zmm0
     vpermd zmm1, zmm12, zmm1
+.Lu8_lanewise_5x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1278,19 +1234,6 @@ u8_lanewise_5x32_avx512:
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm0
     vmovaps zmm9, zmm1
-    jmp .Lu8_lanewise_5x32_avx512.started
-.Lu8_lanewise_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-.Lu8_lanewise_5x32_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -1443,6 +1386,8 @@ u8_lanewise_6x32_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x32_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x32_avx512.no_bias
@@ -1451,6 +1396,7 @@ u8_lanewise_6x32_avx512:
     vmovups zmm14, [rip + .Lu8_lanewise_6x32_avx512.constant1]
     vpermd zmm0, zmm14, zmm0
     vpermd zmm1, zmm14, zmm1
+.Lu8_lanewise_6x32_avx512.no_bias:
     vmovaps zmm2, zmm0
     vmovaps zmm3, zmm1
     vmovaps zmm4, zmm0
@@ -1461,21 +1407,6 @@ u8_lanewise_6x32_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm0
     vmovaps zmm11, zmm1
-    jmp .Lu8_lanewise_6x32_avx512.started
-.Lu8_lanewise_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lu8_lanewise_6x32_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -1638,6 +1569,9 @@ u8_lanewise_1x48_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x48_avx512.no_bias
@@ -1648,12 +1582,7 @@ u8_lanewise_1x48_avx512:
     vpermd zmm0, zmm6, zmm0
     vpermd zmm1, zmm6, zmm1
     vpermd zmm2, zmm6, zmm2
-    jmp .Lu8_lanewise_1x48_avx512.started
 .Lu8_lanewise_1x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-.Lu8_lanewise_1x48_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -1749,6 +1678,9 @@ u8_lanewise_2x48_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x48_avx512.no_bias
@@ -1759,18 +1691,10 @@ u8_lanewise_2x48_avx512:
     vpermd zmm0, zmm9, zmm0
     vpermd zmm1, zmm9, zmm1
     vpermd zmm2, zmm9, zmm2
+.Lu8_lanewise_2x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
-    jmp .Lu8_lanewise_2x48_avx512.started
-.Lu8_lanewise_2x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Lu8_lanewise_2x48_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -1887,6 +1811,9 @@ u8_lanewise_3x48_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x48_avx512.no_bias
@@ -1897,24 +1824,13 @@ u8_lanewise_3x48_avx512:
     vpermd zmm0, zmm12, zmm0
     vpermd zmm1, zmm12, zmm1
     vpermd zmm2, zmm12, zmm2
+.Lu8_lanewise_3x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
     vmovaps zmm6, zmm0
     vmovaps zmm7, zmm1
     vmovaps zmm8, zmm2
-    jmp .Lu8_lanewise_3x48_avx512.started
-.Lu8_lanewise_3x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-.Lu8_lanewise_3x48_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -2052,6 +1968,9 @@ u8_lanewise_4x48_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x48_avx512.no_bias
@@ -2062,6 +1981,7 @@ u8_lanewise_4x48_avx512:
     vpermd zmm0, zmm15, zmm0
     vpermd zmm1, zmm15, zmm1
     vpermd zmm2, zmm15, zmm2
+.Lu8_lanewise_4x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2071,21 +1991,6 @@ u8_lanewise_4x48_avx512:
     vmovaps zmm9, zmm0
     vmovaps zmm10, zmm1
     vmovaps zmm11, zmm2
-    jmp .Lu8_lanewise_4x48_avx512.started
-.Lu8_lanewise_4x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lu8_lanewise_4x48_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -2244,6 +2149,9 @@ u8_lanewise_5x48_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x48_avx512.no_bias
@@ -2254,6 +2162,7 @@ u8_lanewise_5x48_avx512:
     vpermd zmm0, zmm18, zmm0
     vpermd zmm1, zmm18, zmm1
     vpermd zmm2, zmm18, zmm2
+.Lu8_lanewise_5x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2266,24 +2175,6 @@ u8_lanewise_5x48_avx512:
     vmovaps zmm12, zmm0
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
-    jmp .Lu8_lanewise_5x48_avx512.started
-.Lu8_lanewise_5x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-.Lu8_lanewise_5x48_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -2463,6 +2354,9 @@ u8_lanewise_6x48_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x48_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x48_avx512.no_bias
@@ -2473,6 +2367,7 @@ u8_lanewise_6x48_avx512:
     vpermd zmm0, zmm21, zmm0
     vpermd zmm1, zmm21, zmm1
     vpermd zmm2, zmm21, zmm2
+.Lu8_lanewise_6x48_avx512.no_bias:
     vmovaps zmm3, zmm0
     vmovaps zmm4, zmm1
     vmovaps zmm5, zmm2
@@ -2488,27 +2383,6 @@ u8_lanewise_6x48_avx512:
     vmovaps zmm15, zmm0
     vmovaps zmm16, zmm1
     vmovaps zmm17, zmm2
-    jmp .Lu8_lanewise_6x48_avx512.started
-.Lu8_lanewise_6x48_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-.Lu8_lanewise_6x48_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
@@ -2704,6 +2578,10 @@ u8_lanewise_1x64_avx512:
     mov qword ptr [rsp - 24], rsi
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_1x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rdx, qword ptr [rdi + 112]
     test rdx, rdx
     jz .Lu8_lanewise_1x64_avx512.no_bias
@@ -2716,13 +2594,7 @@ u8_lanewise_1x64_avx512:
     vpermd zmm1, zmm8, zmm1
     vpermd zmm2, zmm8, zmm2
     vpermd zmm3, zmm8, zmm3
-    jmp .Lu8_lanewise_1x64_avx512.started
 .Lu8_lanewise_1x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-.Lu8_lanewise_1x64_avx512.started:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
@@ -2829,6 +2701,10 @@ u8_lanewise_2x64_avx512:
     mov qword ptr [rsp - 24], r8
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_2x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov rsi, qword ptr [rdi + 112]
     test rsi, rsi
     jz .Lu8_lanewise_2x64_avx512.no_bias
@@ -2841,21 +2717,11 @@ u8_lanewise_2x64_avx512:
     vpermd zmm1, zmm12, zmm1
     vpermd zmm2, zmm12, zmm2
     vpermd zmm3, zmm12, zmm3
+.Lu8_lanewise_2x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
     vmovaps zmm7, zmm3
-    jmp .Lu8_lanewise_2x64_avx512.started
-.Lu8_lanewise_2x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Lu8_lanewise_2x64_avx512.started:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
@@ -2988,6 +2854,10 @@ u8_lanewise_3x64_avx512:
     mov qword ptr [rsp - 24], r9
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_3x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r8, qword ptr [rdi + 112]
     test r8, r8
     jz .Lu8_lanewise_3x64_avx512.no_bias
@@ -3000,6 +2870,7 @@ u8_lanewise_3x64_avx512:
     vpermd zmm1, zmm16, zmm1
     vpermd zmm2, zmm16, zmm2
     vpermd zmm3, zmm16, zmm3
+.Lu8_lanewise_3x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3008,21 +2879,6 @@ u8_lanewise_3x64_avx512:
     vmovaps zmm9, zmm1
     vmovaps zmm10, zmm2
     vmovaps zmm11, zmm3
-    jmp .Lu8_lanewise_3x64_avx512.started
-.Lu8_lanewise_3x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Lu8_lanewise_3x64_avx512.started:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
@@ -3181,6 +3037,10 @@ u8_lanewise_4x64_avx512:
     mov qword ptr [rsp - 24], r10
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_4x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r9, qword ptr [rdi + 112]
     test r9, r9
     jz .Lu8_lanewise_4x64_avx512.no_bias
@@ -3193,6 +3053,7 @@ u8_lanewise_4x64_avx512:
     vpermd zmm1, zmm20, zmm1
     vpermd zmm2, zmm20, zmm2
     vpermd zmm3, zmm20, zmm3
+.Lu8_lanewise_4x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3205,25 +3066,6 @@ u8_lanewise_4x64_avx512:
     vmovaps zmm13, zmm1
     vmovaps zmm14, zmm2
     vmovaps zmm15, zmm3
-    jmp .Lu8_lanewise_4x64_avx512.started
-.Lu8_lanewise_4x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Lu8_lanewise_4x64_avx512.started:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
@@ -3408,6 +3250,10 @@ u8_lanewise_5x64_avx512:
     mov qword ptr [rsp - 24], r11
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_5x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r10, qword ptr [rdi + 112]
     test r10, r10
     jz .Lu8_lanewise_5x64_avx512.no_bias
@@ -3420,6 +3266,7 @@ u8_lanewise_5x64_avx512:
     vpermd zmm1, zmm24, zmm1
     vpermd zmm2, zmm24, zmm2
     vpermd zmm3, zmm24, zmm3
+.Lu8_lanewise_5x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3436,29 +3283,6 @@ u8_lanewise_5x64_avx512:
     vmovaps zmm17, zmm1
     vmovaps zmm18, zmm2
     vmovaps zmm19, zmm3
-    jmp .Lu8_lanewise_5x64_avx512.started
-.Lu8_lanewise_5x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-.Lu8_lanewise_5x64_avx512.started:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
@@ -3669,6 +3493,10 @@ u8_lanewise_6x64_avx512:
     mov qword ptr [rsp - 24], rbx
     mov qword ptr [rsp - 8], 0
 .Lu8_lanewise_6x64_avx512.tile:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
     mov r11, qword ptr [rdi + 112]
     test r11, r11
     jz .Lu8_lanewise_6x64_avx512.no_bias
@@ -3681,6 +3509,7 @@ u8_lanewise_6x64_avx512:
     vpermd zmm1, zmm28, zmm1
     vpermd zmm2, zmm28, zmm2
     vpermd zmm3, zmm28, zmm3
+.Lu8_lanewise_6x64_avx512.no_bias:
     vmovaps zmm4, zmm0
     vmovaps zmm5, zmm1
     vmovaps zmm6, zmm2
@@ -3701,33 +3530,6 @@ u8_lanewise_6x64_avx512:
     vmovaps zmm21, zmm1
     vmovaps zmm22, zmm2
     vmovaps zmm23, zmm3
-    jmp .Lu8_lanewise_6x64_avx512.started
-.Lu8_lanewise_6x64_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-    vpxord zmm16, zmm16, zmm16
-    vpxord zmm17, zmm17, zmm17
-    vpxord zmm18, zmm18, zmm18
-    vpxord zmm19, zmm19, zmm19
-    vpxord zmm20, zmm20, zmm20
-    vpxord zmm21, zmm21, zmm21
-    vpxord zmm22, zmm22, zmm22
-    vpxord zmm23, zmm23, zmm23
-.Lu8_lanewise_6x64_avx512.started:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]

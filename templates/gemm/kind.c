@@ -24,6 +24,15 @@ gemm_kind gemm_lanewise(const backend *kernels) {
     return kind;
 }
 
+gemm_kind gemm_thin(const backend *kernels, int lanes) {
+    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
+    kind.family = "f32_thin_gemm";
+    kind.kernels = kernels->f32_thin_gemm[lanes == kernels->lanes];
+    kind.lanes = lanes;
+    kind.thin = true;
+    return kind;
+}
+
 /* Adding lanes up takes longer the more there are, so only the narrowest vectors have kernels. */
 gemm_kind gemm_dots(const backend *kernels) {
     if (kernels->narrower) kernels = kernels->narrower;

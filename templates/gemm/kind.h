@@ -21,6 +21,7 @@ struct gemm_kind {
     int k_pack;     /* terms that a step of the reduction takes of each operand */
     int turn_steps; /* steps in a turn of the kernels' loop, which fetches FETCH_WIDTH bytes */
     bool lanewise;  /* A has an element for each lane */
+    bool thin;      /* its kernels' vectors hold two steps of each column */
     bool paired;    /* see paired.h */
     bool fixed;     /* see fixed.h */
 
@@ -35,6 +36,8 @@ struct gemm_kind {
 /* For f32 or i32. */
 gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);
 gemm_kind gemm_lanewise(const backend *kernels);
+/* For one vector of `lanes`, and dense operands. It may have no kernels. */
+gemm_kind gemm_thin(const backend *kernels, int lanes);
 gemm_kind gemm_dots(const backend *kernels); /* whose vectors run along the reduction */
 
 /* Multiplies an A of f32 by a B of f32, f16 or bf16. The kernels for a B of 16 bits take only whole

@@ -76,10 +76,15 @@ gemm_kind gemm_narrow_lanewise(const target *cpu, drupe_dtype a, drupe_dtype b) 
     return kind;
 }
 
-gemm_kind gemm_of_bytes(const gemm_kind *kind) {
+gemm_kind gemm_finishing(const gemm_kind *kind) {
     gemm_kind finishing = *kind;
 #ifndef WITHOUT_I8
     finishing.family = "u8_byte_gemm", finishing.kernels = (gemm_table)kind->backend->u8_byte_gemm;
+#endif
+#ifndef WITHOUT_BF16
+    if (kind->a == DRUPE_BF16)
+        finishing.family = "bf16_rounding_gemm",
+        finishing.kernels = kind->backend->bf16_rounding_gemm;
 #endif
     return finishing;
 }

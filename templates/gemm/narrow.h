@@ -14,6 +14,6 @@ gemm_kind gemm_narrow_lanewise(const target *cpu, drupe_dtype a, drupe_dtype b);
 /* Finishes rows of f32 sums, and stores them as `dtype`. */
 void gemm_store(const gemm_kind *kind, drupe_dtype dtype, int vectors, finish_args *rows);
 
-/* The variant of an 8-bit kind whose kernels also finish the sums, and store bytes. They take
- * byte_gemm_args. Each width has a tile of one height, or no tile. */
-gemm_kind gemm_of_bytes(const gemm_kind *kind);
+/* The variant of an 8-bit or bf16 kind whose kernels also finish the sums, and store that type.
+ * Those for bytes take byte_gemm_args. Each width has a tile of one height, or no tile. */
+gemm_kind gemm_finishing(const gemm_kind *kind);

@@ -108,3 +108,19 @@ void u8_byte_gemm_twin(const byte_gemm_args *g, int lanes, int rows, int vectors
         finish_twin(&bytes, lanes, STORE_BYTES, vectors);
     }
 }
+
+void bf16_rounding_gemm_twin(const gemm_args *g, int lanes, int rows, int vectors) {
+    float sums[GEMM_MAX_VECTORS * MAX_LANES];
+    gemm_args row = *g;
+    row.c = sums, row.c_rows = &(int64_t){0}, row.c_vector = 4 * lanes;
+    row.tiles = 1, row.bias = row.addend = NULL;
+    for (int64_t r = 0; r < g->tiles * rows; r++, row.a_rows++) {
+        bf16_gemm_twin(&row, lanes, 1, vectors);
+        for (int j = 0; j < vectors * lanes; j++) {
+            float y = sums[j] + AT(float, g->bias, 0)[j];
+            if (g->flags & GEMM_LOWER && y < g->lower) y = g->lower;
+            if (g->flags & GEMM_UPPER && y > g->upper) y = g->upper;
+            AT(uint16_t, g->c, g->c_rows[r])[j] = round_to_bf16(y);
+        }
+    }
+}

@@ -66,6 +66,11 @@ count as zeros in the second, where an infinite input may give a NaN. B and the 
 vectors, even for a masked kernel."""
 
 
+BF16_CONTRACT = """\
+As a masked f32_depthwise, but A and C are of bf16. B, the bias and the sums are still of f32. The
+bias is added last, as `finish` adds it. GEMM_STREAM is ignored."""
+
+
 def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Iterator[Kernel]:
     for (taps, stride), masked in product(shapes, (False, True)):
         options = {"taps": taps, "stride": stride, "masked": masked}
@@ -73,7 +78,15 @@ def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Itera
         yield Kernel(stem, isa, (taps, stride, int(masked)), options)
 
 
+def _bf16_kernels(isa: Isa) -> Iterator[Kernel]:
+    """All are masked, which costs AVX-512 next to nothing."""
+    for taps, stride in _FORWARD if isa.has_masks else ():
+        options = {"taps": taps, "stride": stride}
+        yield Kernel(f"bf16_depthwise_{taps}s{stride}", isa, (taps, stride, 1), options, ("bf16",))
+
+
 _COMMON = ((3, 1), (3, 2), (5, 1))  # taps and stride
+_FORWARD = (*_COMMON, (5, 2), (7, 1))
 _PHASES = ((1, 1), (2, 1))  # into which backward data splits a stride of 2
 _TURNS = at_least_once("row", "strip", "vector")
 _TABLE = {"taps": 8, "stride": 3, "masked": 2}
@@ -86,9 +99,7 @@ FAMILIES = (
         emitter="depthwise.emit_depthwise",
         table=_TABLE,
         turns=_TURNS,
-        kernels=partial(
-            _kernels, name="f32_depthwise", shapes=(*_PHASES, *_COMMON, (5, 2), (7, 1))
-        ),
+        kernels=partial(_kernels, name="f32_depthwise", shapes=(*_PHASES, *_FORWARD)),
         enums=(FLAGS,),
         constants={"DEPTHWISE_STRIP": STRIP},
     ),
@@ -100,5 +111,14 @@ FAMILIES = (
         table=_TABLE,
         turns=_TURNS,
         kernels=partial(_kernels, name="f32_depthwise_gradient", shapes=_COMMON),
+    ),
+    Family(
+        "bf16_depthwise",
+        BF16_CONTRACT,
+        ARGS,
+        emitter="depthwise.emit_bf16_depthwise",
+        table=_TABLE,
+        turns=_TURNS,
+        kernels=_bf16_kernels,
     ),
 )

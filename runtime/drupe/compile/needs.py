@@ -71,6 +71,9 @@ class Needs:
         self._resizes = any(isinstance(step, Resize) for step in steps)
         self._stores = {"words", *(_STORES.get(str(LIBRARY_NAMES[p.dst.dtype])) for p in products)}
         self._integer_columns = [_columns(p) for p in products if p.weights.dtype.itemsize == 1]
+        self._float_columns = [
+            bounds(_columns(p)) for p in products if p.weights.dtype.itemsize == 4
+        ]
         # In a quantised transformer, f32 is left with attention, which is a small part of the work.
         self._is_mostly_integer = bool(self._integer_columns) and all(
             isinstance(p, MatMul) for p in products
@@ -87,6 +90,11 @@ class Needs:
                 and not (index["masked"] and same(groups % kernel.isa.lanes, 0))
                 for taps, groups in self._strips
             )
+        if family.name == "bf16_depthwise":
+            return any(index["taps"] in taps for taps, _ in self._strips)
+        if family.name == "f32_thin_gemm":  # without it, f32_gemm does the work
+            least, most = (9, 16) if index["wide"] else (1, 8)
+            return any(low <= most and high >= least for low, high in self._float_columns)
         if family.name == "f32_resample":  # Gather uses the kernels of one tap
             return self._resizes or index["taps"] == 1
         if family.name == "f32_row_exp":

@@ -41,14 +41,15 @@ const char *twin_remark(const backend *kernels) {
 
 void explain_gemm(text *out, const conv_view *view, tile_shape tile, int64_t k, int64_t batch,
                   bool a_contiguous, bool b_contiguous) {
+    const backend *kernels = view->channels.kind.thin ? view->cpu->backend : view->backend;
     text_add(out,
              "matmul: m = " I64 ", n = " I64 ", k = " I64 ", over a batch of " I64
              "; slices of A are %scontiguous, and of B %scontiguous\n",
              tile.rows, tile.columns, k, batch, a_contiguous ? "" : "not ",
              b_contiguous ? "" : "not ");
     text_add(out, "kernel: %s_" I64 "x" I64 "_%s%s, and smaller ones at the edges\n",
-             view->channels.kind.family, tile.rows, tile.columns, view->backend->like,
-             twin_remark(view->backend));
+             view->channels.kind.family, tile.rows, tile.columns, kernels->like,
+             twin_remark(kernels));
 }
 
 void explain_input(text *out, const char *name, const conv_view *view, const input_plan *plan,

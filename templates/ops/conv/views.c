@@ -200,7 +200,7 @@ bool holds_vectors(const addressing *at, const channel_plan *channels) {
 }
 
 int64_t vector_stride(const addressing *at, int lanes) {
-    return at->block == lanes ? at->block_stride : lanes * ELEMENT;
+    return at->block == lanes ? at->block_stride : lanes * at->channel;
 }
 
 int64_t vectors_in_step(const addressing *at, int lanes, int64_t channel) {

@@ -223,3 +223,18 @@ def test_a_depthwise_with_short_rows_has_strips_down_its_columns(isa):
     check_path(
         Case((2, 21, 30, 4), (21, 1, 1, 3, 5), (2, 1), (1, 2), bias=True), "f32_depthwise_3s2"
     )
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((2, 5, 9, 11), (8, 5, 3, 3), padding=1, bias=True),
+        Case((1, 14, 6, 12), (2, 13, 7, 3, 3), stride=2, padding=1),
+        Case((1, 27, 4, 5), (16, 27, 5, 5), padding=2, bias=True),
+    ],
+)
+def test_thin_tiles_take_odd_and_even_sums(isa, case):
+    src = MemoryDesc(case.src, format="acdb")
+    forward = check_all_passes(np.random.default_rng(0), case, src, MemoryDesc(case.weights))
+    plan = forward.explain()
+    assert ("kernel: f32_thin_gemm" in plan) == ("_avx512" in plan)

@@ -240,6 +240,39 @@ def test_tiles_that_finish_their_own_sums(columns, dtype, scale, zero):
                 assert "u8_byte_gemm" in product.explain()
 
 
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "family"),
+    [
+        ((1, 6, 16), 1, 1, "bf16_rounding_gemm"),
+        ((1, 6, 112), 1, 1, "bf16_rounding_gemm"),
+        ((40, 1, 1), 3, 1, "bf16_depthwise"),
+        ((32, 1, 1), 5, 2, "bf16_depthwise"),
+    ],
+)
+def test_kernels_that_round_their_own_sums_to_bf16(channels, kernel, stride, family):
+    (groups, ic, oc), random = channels, np.random.default_rng(channels)
+    src = operand(random, (1, groups * ic, 9, 17), "bf16")
+    weights = operand(random, (groups, oc, ic, kernel, kernel), "bf16")
+    bias = random.normal(0, 9, groups * oc).astype(F32)
+    geometry = {"stride": (stride,) * 2, "padding": [(kernel // 2,) * 2] * 2, "dilation": (1, 1)}
+    y = convolve(src, weights, **geometry).astype(F32) + bias[:, None, None]
+    weights = weights[0] if groups == 1 else weights
+    for way, variables in WAYS.items():
+        with environment(**variables, DRUPE_TEST_MACHINE=next(iter(MACHINES.values()))):
+            layer = drupe.ConvForward(
+                MemoryDesc(src.shape, "bf16", "acdb"),
+                MemoryDesc(weights.shape, "bf16"),
+                bias=True,
+                post_ops=[Eltwise("clip", -20, 30)],
+                dst_dtype="bf16",
+                **geometry,
+            )
+            result = run(layer, src=src, weights=weights, bias=bias)
+            assert np.array_equal(result, stored(y.clip(-20, 30), "bf16")), way
+            if way == "portable512 with features":
+                assert family in layer.explain()
+
+
 @pytest.mark.parametrize("seed", range(CASES // 6))
 def test_random_shapes_that_suit_winograd(seed):
     random = np.random.default_rng(seed)

@@ -1,12 +1,18 @@
 /* The depthwise strips, on numbers that make every sum exact. */
+#include "base/elements.h"
 #include "checker.h"
 
 enum { BYTES = 4 };
 
-static void check_strips(const trial *t, bool gradient) {
+static void *activations(int64_t bytes, int size) {
+    return size == BYTES ? (void *)small_integers(bytes / size) : bf16_integers(bytes / size);
+}
+
+/* `size` is that of an element of A and of C. */
+static void check_strips(const trial *t, int size, bool gradient) {
     int taps = t->index[0], stride = t->index[1];
     bool masked = t->index[2];
-    int64_t vector = t->lanes * BYTES, last = masked ? t->tail * BYTES : vector;
+    int64_t vector = t->lanes * BYTES, lanes = masked ? t->tail : t->lanes, last = lanes * size;
     depthwise_args d = {
         .flags = t->flags & (GEMM_LOWER | GEMM_UPPER | (masked ? 0 : GEMM_STREAM)),
         .rows = random_count(1, 3),
@@ -47,14 +53,16 @@ static void check_strips(const trial *t, bool gradient) {
     int64_t inputs = (d.outputs - 1) * stride + taps;
     int64_t a_last = a_rows[d.rows - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
     int64_t c_last = (d.rows * d.outputs - 1) * d.c_pixel;
-    int64_t bias_bytes = (d.vectors - 1) * vector + (gradient ? vector : last);
-    d.a = small_integers((a_last + (d.vectors - 1) * d.a_vector + last) / BYTES);
+    int64_t bias_bytes = (d.vectors - 1) * vector + (gradient ? vector : lanes * BYTES);
+    d.a = activations(a_last + (d.vectors - 1) * d.a_vector + last, size);
     d.b = small_integers(d.vectors * d.b_vector / BYTES + rows);
-    d.c = small_integers((c_last + (d.vectors - 1) * d.c_vector + last) / BYTES);
+    d.c = activations(c_last + (d.vectors - 1) * d.c_vector + last, size);
     d.bias = one_in(4) ? NULL : small_integers(bias_bytes / BYTES);
-    if (one_in(4)) ((float *)d.a)[0] = __builtin_nanf("");
+    if (one_in(4))
+        write_element((void *)d.a, 0, size == BYTES ? DRUPE_F32 : DRUPE_BF16, __builtin_nanf(""));
     COMPARE(d, SAME_VALUE);
 }
 
-void check_f32_depthwise(const trial *t) { check_strips(t, false); }
-void check_f32_depthwise_gradient(const trial *t) { check_strips(t, true); }
+void check_f32_depthwise(const trial *t) { check_strips(t, BYTES, false); }
+void check_bf16_depthwise(const trial *t) { check_strips(t, 2, false); }
+void check_f32_depthwise_gradient(const trial *t) { check_strips(t, BYTES, true); }

@@ -83,3 +83,12 @@ void check_f32_lanewise(const trial *t) {
     gemm_args g = random_gemm(t, false, true, (gemm_shape){0});
     COMPARE(g, SAME_VALUE);
 }
+
+void check_f32_thin_gemm(const trial *t) {
+    int lanes = t->index[0] ? t->lanes : t->lanes / 2;
+    trial thin = {lanes, t->index + 1, (t->tail - 1) % lanes + 1,
+                  t->flags & (GEMM_LOWER | GEMM_UPPER)};
+    gemm_args g = random_gemm(&thin, false, false, (gemm_shape){.ldb = lanes});
+    if (one_in(4)) ((float *)g.a)[g.a_rows[0] / BYTES + g.k - 1] = __builtin_inff();
+    COMPARE(g, SAME_VALUE);
+}

@@ -94,6 +94,34 @@ void check_u8_byte_gemm(const trial *t) {
     COMPARE(g, SAME_BITS);
 }
 
+void check_bf16_rounding_gemm(const trial *t) {
+    int64_t columns = t->index[1] * t->lanes, vector = 4 * t->lanes;
+    gemm_args g = {
+        .tiles = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
+        .k = random_count(1, 16),
+        .b_vector = 4 * random_int(0, 40),
+        .last_lanes = t->lanes,
+        .ahead = (void *)random_int(0, 1 << 30),
+        .ahead_step = random_int(0, 512),
+        .flags = (t->flags & (GEMM_LOWER | GEMM_UPPER)) | (t->flags & 1 ? GEMM_FETCH_MORE : 0),
+        .bias = random_floats(columns, -50, 50),
+        .lower = random_float(-50, 0),
+        .upper = random_float(0, 50),
+    };
+    int64_t rows = g.tiles * t->index[0], pitch = 2 * (columns + random_int(0, 2));
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
+    int64_t *batch = new_offsets(2 * g.batch_count), last = g.batch_count ? g.batch_count - 1 : 0;
+    for (int64_t r = 0; r < rows; r++) a_rows[r] = 12 * r, c_rows[r] = (rows - 1 - r) * pitch;
+    for (int64_t i = 0; i < g.batch_count; i++) batch[2 * i] = 20 * i, batch[2 * i + 1] = 28 * i;
+    g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
+    g.a = bf16s(a_rows[rows - 1] + 20 * last + 4 * g.k);
+    g.b = bf16s(28 * last + g.k * vector + (t->index[1] - 1) * g.b_vector);
+    g.c = bf16s(c_rows[0] + 2 * columns);
+    if (one_in(4)) ((float *)g.bias)[0] = __builtin_nanf("");
+    COMPARE(g, SAME_BITS);
+}
+
 void check_u8_depthwise(const trial *t) {
     enum { TAPS = BYTE_DEPTHWISE_TAPS };
     int64_t vector = 4 * t->lanes, sums = t->index[1] * vector;

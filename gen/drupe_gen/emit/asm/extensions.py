@@ -60,3 +60,7 @@ class VCVTNEPS2BF16(_Extension):
     """Rounds a vector of f32 to half a vector of bf16."""
 
     evex = (kinds.is_evex_ymm, _is_last_zmm)
+
+
+class VCVTNE2PS2BF16(_Extension):
+    """Rounds two vectors of f32 to one of bf16, whose lower half comes from the last operand."""

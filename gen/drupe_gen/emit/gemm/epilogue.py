@@ -23,7 +23,6 @@ from peachpy.x86_64 import (
     VFMADD231PS,
     VMAXPS,
     VMINPS,
-    VMOVAPS,
     VMOVHLPS,
     VMOVLPS,
     VMOVNTPS,
@@ -95,6 +94,8 @@ class Epilogue:
         asm, tile, bias = self.asm, self.tile, self.tile.b
         asm.note("start from the bias, or from zero")
         started = asm.label("started")
+        for total in tile.sums[0]:
+            zero(asm, total)
         if "bias" in self.parts:
             MOV(bias, asm.arg("bias"))
             TEST(bias, bias)
@@ -106,12 +107,7 @@ class Epilogue:
                             VBROADCASTSS(total, at(bias, tile.a, 4 * r, scale=4))
                     JMP(started)
                 self.load_bias(tile.sums[0], bias)
-                for row in tile.sums[1:]:
-                    for total, first in zip(row, tile.sums[0], strict=True):
-                        VMOVAPS(total, first)
-                JMP(started)
-        for total in tile.all_sums:
-            zero(asm, total)
+        tile.repeat_first_row()
         asm.place(started)
 
     def load_bias(self, row: list[Reg], bias: Reg) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from peachpy.x86_64 import ADD, DEC, JNZ, JZ, LEA, MOV, TEST, VMOVUPS
+from peachpy.x86_64 import ADD, DEC, JNZ, JZ, LEA, MOV, TEST, VMOVAPS, VMOVUPS
 
 from ...families.gemm import FLAGS
 from ..asm.assembler import Assembler
@@ -88,6 +88,11 @@ class Tile:
                 self.mask.load_once(register, address(v))
             else:
                 VMOVUPS(register, address(v))
+
+    def repeat_first_row(self) -> None:
+        for row in self.sums[1:]:
+            for total, first in zip(row, self.sums[0], strict=True):
+                VMOVAPS(total, first)
 
     def _read_rows(self, offsets: str) -> None:
         MOV(self.a, self.first_row)

@@ -17,6 +17,7 @@ from peachpy.x86_64 import (
     JNE,
     JNZ,
     JZ,
+    KMOVD,
     LEA,
     MOV,
     PREFETCHT1,
@@ -25,12 +26,17 @@ from peachpy.x86_64 import (
     VADDPS,
     VFMADD231PS,
     VMOVAPS,
+    VMOVDQU16,
     VMOVNTPS,
     VMOVUPS,
+    VPERMW,
+    k1,
+    k2,
 )
 
 from ...families.depthwise import STRIP
 from ..asm.assembler import Assembler
+from ..asm.extensions import VCVTNEPS2BF16
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import LaneMask, zero
 from ..gemm.epilogue import clip
@@ -38,7 +44,14 @@ from ..gemm.tile import if_flag
 
 
 def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
-    strip = _Strip(asm, taps, stride, masked)
+    _convolve(_Strip(asm, taps, stride, masked))
+
+
+def emit_bf16_depthwise(asm: Assembler, taps: int, stride: int) -> None:
+    _convolve(_Bf16Strip(asm, taps, stride))
+
+
+def _convolve(strip: "_Strip") -> None:
     with strip.each_row(), strip.each_strip(), strip.each_vector():
         strip.fetch_ahead()
         strip.start_sums()
@@ -46,7 +59,7 @@ def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None
             strip.move_weights(VMOVUPS)
             for output, weight in strip.each_product():
                 VFMADD231PS(output, strip.input, weight)
-        clip(asm, strip.outputs, strip.input)
+        strip.end_sums()
         strip.store()
 
 
@@ -170,6 +183,9 @@ class _Strip:
         for total in self.outputs[1:]:
             VMOVAPS(total, self.outputs[0])
 
+    def end_sums(self) -> None:
+        clip(self.asm, self.outputs, self.input)
+
     def load_outputs(self) -> None:
         asm, repeated = self.asm, self.pair
         MOV(self.pointer, self.c)
@@ -220,10 +236,13 @@ class _Strip:
                     if from_edge < taps // 2:
                         CMP(skipped, from_edge)
                         guard.enter_context(self.asm.skipped(JG, "padding"))
-                self.load(self.input, memory)
+                self.load_input(memory)
                 for o, output in enumerate(self.outputs):
                     if 0 <= (tap := i - o * self.stride) < taps:
                         yield output, self.weights[tap]
+
+    def load_input(self, memory: Mem) -> None:
+        self.load(self.input, memory)
 
     def store(self) -> None:
         MOV(self.pointer, self.c)
@@ -268,3 +287,40 @@ class _Strip:
                 yield at(self.pointer, step3)
                 yield at(self.pointer, step, scale=4)
             LEA(self.pointer, at(self.pointer, step, scale=2 if step3 is None else 4))
+
+
+class _Bf16Strip(_Strip):
+    """Widens each input as it is loaded, and rounds each output. `k1` is the mask of lanes."""
+
+    def __init__(self, asm: Assembler, taps: int, stride: int) -> None:
+        super().__init__(asm, taps, stride, masked=True)
+        # One shuffle, which zeroes the lower halves, does the work of an extension and a shift.
+        self.places = asm.vector()
+        VMOVUPS(self.places, asm.table([lane << 16 for lane in range(asm.isa.lanes)]))
+        MOV(self.pointer.as_dword, 0xAAAAAAAA)
+        KMOVD(k2, self.pointer.as_dword)
+
+    def start_sums(self) -> None:
+        for total in self.outputs:
+            zero(self.asm, total)
+
+    def end_sums(self) -> None:
+        TEST(self.bias, self.bias)
+        with self.asm.skipped(JZ, "no_bias"):
+            self.load(self.input, at(self.bias))
+            ADD(self.bias, self.asm.isa.vector_bytes)
+            for total in self.outputs:
+                VADDPS(total, total, self.input)
+        super().end_sums()
+
+    def load_input(self, memory: Mem) -> None:
+        VMOVDQU16(self.input.as_ymm(k1.z), memory)
+        VPERMW(self.input(k2.z), self.places, self.input)
+
+    def store(self) -> None:
+        MOV(self.pointer, self.c)
+        self._store_sums(self._store_rounded)
+
+    def _store_rounded(self, memory: Mem, total: Reg) -> None:
+        VCVTNEPS2BF16(total.as_ymm, total)
+        VMOVDQU16(memory(k1), total.as_ymm)

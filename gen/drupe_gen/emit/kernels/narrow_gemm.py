@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from peachpy.x86_64 import (
-    JMP,
     JZ,
     LEA,
     MOV,
@@ -13,7 +12,6 @@ from peachpy.x86_64 import (
     VADDPS,
     VANDPS,
     VBROADCASTI32X4,
-    VMOVAPS,
     VMOVUPS,
     VPADDD,
     VPBROADCASTQ,
@@ -120,20 +118,15 @@ _DOTS: dict[str, Callable[[Tile], Dot]] = {
 def start_sums(dot: Dot) -> None:
     tile = dot.tile
     asm, bias = tile.asm, tile.b
-    started = asm.label("started")
+    for total in tile.sums[0]:
+        zero(asm, total)
     MOV(bias, asm.arg("bias"))
     TEST(bias, bias)
     with asm.skipped(JZ, "no_bias"):
         tile.load_row(tile.sums[0], lambda v: at(bias, offset=v * asm.isa.vector_bytes))
         if isinstance(dot, LanewiseByteDot):
             dot.permute(tile.sums[0], into_lanes=True)
-        for row in tile.sums[1:]:
-            for total, first in zip(row, tile.sums[0], strict=True):
-                VMOVAPS(total, first)
-        JMP(started)
-    for total in tile.all_sums:
-        zero(asm, total)
-    asm.place(started)
+    tile.repeat_first_row()
 
 
 def _store_sums(tile: Tile, is_integer: bool) -> None:

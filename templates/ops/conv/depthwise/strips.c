@@ -27,6 +27,11 @@ static int64_t skipped_last(const segment *phase, const conv_axis *axis) {
     return last < axis->in ? 0 : (last - axis->in) / phase->in_per_tap + 1;
 }
 
+/* A masked kernel also serves for whole vectors, where a family has no other. */
+static f32_depthwise_kernel kernel_of(const f32_depthwise_kernel *kernels, bool masked) {
+    return kernels[masked] ? kernels[masked] : kernels[true];
+}
+
 bool fits_strips(const conv_view *view) {
     const channel_plan *channels = &view->channels;
     return channels->lanewise && channels->depth == 1 && channels->layers == 1;
@@ -43,14 +48,14 @@ bool suits_strips(const conv_view *view, strip_table table) {
     if (phases > MOST_PHASES || axis->out < phases * DEPTHWISE_STRIP) return false;
     for (int64_t out = 0; out < phases; out++) {
         segment phase = row_phase(axis, out, axis->out);
-        if (phase.taps >= STRIP_TAPS || !table[phase.taps][phase_stride(axis)][masked])
+        if (phase.taps >= STRIP_TAPS || !kernel_of(table[phase.taps][phase_stride(axis)], masked))
             return false;
         if (max64(skipped_first(&phase), skipped_last(&phase, axis)) > phase.taps / 2) return false;
     }
     return true;
 }
 
-static bool is_channels_last(const drupe_md *md) {
+bool is_channels_last(const drupe_md *md) {
     return md->block_count == 0 && md->strides[CHANNEL_AXIS] == 1;
 }
 
@@ -121,9 +126,10 @@ segment strip_phase(const conv_axis *axes, const pixel_box *box, const piece *pa
 
 /* Has each strip fetch the next, or one further on if strips are short. Of the kernel's rows, only
  * the last are new. Pixels that are mostly another panel's are left alone. */
-static void fetch_ahead(depthwise_args *args, const strip_rows *rows, int64_t stride) {
+static void fetch_ahead(depthwise_args *args, const strip_rows *rows, int64_t stride,
+                        int64_t size) {
     enum { LEAST_AHEAD = 2048 };
-    int64_t most = rows->columns * ELEMENT * rows->phase->out_step * 3 / 2;
+    int64_t most = rows->columns * size * rows->phase->out_step * 3 / 2;
     if (rows->fetches_c && args->c_pixel <= most) {
         int64_t bytes = DEPTHWISE_STRIP * args->c_pixel;
         args->c_ahead = max64(bytes, LEAST_AHEAD);
@@ -150,12 +156,13 @@ void run_strips(strip_table table, const conv_view *view, depthwise_args args, s
     args.skip_last = skipped_last(phase, axis);
 
     int64_t whole = args.vectors = rows.columns / view->channels.lanes;
-    args.lanes = rows.columns % view->channels.lanes;
+    args.lanes = view->channels.lanes;
     if (whole) {
         if (phase->out % phase->out_step == 0) /* the other phases find it all fetched */
-            fetch_ahead(&args, &rows, phase_stride(axis));
-        kernels[false](&args);
+            fetch_ahead(&args, &rows, phase_stride(axis), dtype_size(view->src.dtype));
+        kernel_of(kernels, false)(&args);
     }
+    args.lanes = rows.columns % view->channels.lanes;
     if (args.lanes == 0) return;
     args.a = (const char *)args.a + whole * args.a_vector;
     args.b = (char *)args.b + whole * args.b_vector;

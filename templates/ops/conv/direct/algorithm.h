@@ -41,6 +41,7 @@ extern const sweep_algorithm BY_TAPS;        /* few output channels, with taps i
 extern const sweep_algorithm BY_TILES;       /* the batch-reduce GEMM, which suits everything */
 
 /* For weights of 8 or 16 bits. */
+extern const sweep_algorithm BF16_BY_STRIPS;    /* depthwise rows, read and written in place */
 extern const sweep_algorithm NARROW_BY_LANES;   /* depthwise */
 extern const sweep_algorithm NARROW_BY_SQUARES; /* Winograd's F(2x2, 3x3), on integers */
 extern const sweep_algorithm NARROW_BY_TILES;   /* which suits everything */
@@ -53,7 +54,7 @@ void route_dst(sweep_plan *plan, bool takes_addend);
 /* Whether dst is so large, and so laid out, that stores should go past the caches. */
 bool should_stream(const sweep_plan *plan);
 
-/* Chooses the GEMM's width, and whether it streams. */
+/* Chooses the GEMM's kind and width, and whether it streams. */
 void choose_panels(sweep_plan *plan);
 
 bool src_works_in_place(const conv_view *view);

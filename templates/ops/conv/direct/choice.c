@@ -27,6 +27,9 @@ static const sweep_algorithm *const ALGORITHMS[] = {
 #ifndef WITHOUT_TILES
     &BY_TILES,
 #endif
+#ifndef WITHOUT_BF16
+    &BF16_BY_STRIPS,
+#endif
 #ifndef WITHOUT_NARROW_DEPTHWISE
     &NARROW_BY_LANES,
 #endif
@@ -75,8 +78,8 @@ static bool weights_work_in_place(const conv_view *view) {
 
 /* Under a large kernel, a small image is mostly edges, where few pixels see the same taps. Their
  * tiles would wait for their own sums. Tap by tap, tiles are tall but come back to dst each time.
- */
-static cut_style choose_cut(const conv_view *view) {
+ * They also read each weight once, which counts if the weights come from afar. */
+static cut_style choose_cut(const conv_view *view, bool weights_stay) {
     enum { ENOUGH_SUMS = 12, LEAST_DEPTH = 24, MOST_ROWS = 1 << 16 };
     const channel_plan *channels = &view->channels;
     int64_t pixels = output_pixels(view->axes), taps = kernel_taps(view->axes);
@@ -86,7 +89,8 @@ static cut_style choose_cut(const conv_view *view) {
     pixel_box all = largest_box(view->axes, pixels);
     int64_t pieces = most_pieces(view->axes, &all, CUT_BY_OUTPUT);
     int64_t vectors = min64(channels->vectors, gemm_widest(&channels->kind));
-    return pieces > 4 && pixels * vectors < ENOUGH_SUMS * pieces ? CUT_BY_TAP : CUT_BY_OUTPUT;
+    int64_t enough = weights_stay ? ENOUGH_SUMS : 2 * ENOUGH_SUMS;
+    return pieces > 4 && pixels * vectors < enough * pieces ? CUT_BY_TAP : CUT_BY_OUTPUT;
 }
 
 drupe_status sweep_plan_init(sweep_plan *plan) {
@@ -95,10 +99,10 @@ drupe_status sweep_plan_init(sweep_plan *plan) {
     fold(plan);
     plan->steps = channels->depth, plan->products = kernel_taps(view->axes);
     if (!has_narrow_weights(view)) {
-        plan->cut = choose_cut(view);
         plan->packs_weights = !weights_work_in_place(view);
         plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
                                            channels->depth) <= view->cpu->budget.resident;
+        plan->cut = choose_cut(view, plan->weights_stay);
     }
     for (const sweep_algorithm *const *each = ALGORITHMS; *each; each++) {
         plan->algorithm = *each;

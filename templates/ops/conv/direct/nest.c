@@ -29,7 +29,7 @@ static const char *weights_of(sweeper *s, const panel *part, range depth) {
                            depth.begin * strides[DEPTH_AXIS]);
         if (part->first_vector < s->kept.end) return pack;
     }
-    s->packed.dtype = plan->view.weights.dtype;
+    s->packed.dtype = channels->kind.b;
     copy_panel(&plan->view, s->weights, part, depth, &s->packed, pack);
     return pack;
 }

@@ -85,6 +85,19 @@ bool should_stream(const sweep_plan *plan) {
     return view->channels.columns * ELEMENT % CACHE_LINE == 0;
 }
 
+/* The thin kernels read both operands densely. Staged taps are joined in some boxes and not in
+ * others, which would change the steps that count as even, and so the bits. */
+static bool takes_thin_tiles(const sweep_plan *plan) {
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    bool has_dense_weights =
+        plan->packs_weights ||
+        (view->weights.block_count && view->weights.strides[DEPTH_AXIS] == channels->lanes);
+    return channels->vectors == 1 && channels->depth > 1 && !channels->lanewise &&
+           channels->kind.sums == DRUPE_F32 && has_dense_weights && src_works_in_place(view) &&
+           gemm_thin(view->cpu->backend, channels->lanes).kernels[1][1];
+}
+
 void choose_panels(sweep_plan *plan) {
     enum { SHORT_SUM = 32 };
     const conv_view *view = &plan->view;
@@ -95,6 +108,8 @@ void choose_panels(sweep_plan *plan) {
      * narrower tile, which pays if its sums are short. */
     plan->streams = should_stream(plan) && (vector_bytes == CACHE_LINE ||
                                             kernel_taps(view->axes) * channels->depth <= SHORT_SUM);
+    if (!plan->streams && takes_thin_tiles(plan))
+        plan->view.channels.kind = gemm_thin(view->cpu->backend, channels->lanes);
     blocking->vectors = gemm_widest(&channels->kind);
     if (plan->streams && blocking->vectors * vector_bytes % CACHE_LINE) blocking->vectors--;
 }

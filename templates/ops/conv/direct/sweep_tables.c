@@ -44,7 +44,7 @@ void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, void *
     s->kept_vectors = kept_vectors;
     input_open(&s->src, &plan->src, scratch);
     if (!plan->in_squares) take_tables(s, scratch);
-    if (plan->packs_weights && !has_narrow_weights(view)) {
+    if (plan->packs_weights && plan->route != DST_FROM_SUMS) {
         s->packed = packed_weights(channels, view->axes,
                                    kept_vectors ? channels->depth : plan->blocking.channels);
         s->pack = area_take(scratch, kept_vectors ? kept_vectors : plan->blocking.vectors,

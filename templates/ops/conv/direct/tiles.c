@@ -21,6 +21,13 @@ static int64_t chunk_channels(const conv_view *view, int vectors) {
     return min64(round_up(even_piece(depth, most), LINE), depth);
 }
 
+/* The edges cut each image into the same pieces, so more images make their tiles taller. */
+static int64_t most_pixels(const conv_axis *axes) {
+    enum { MANY = 1024, IN_A_PIECE = 32 };
+    pixel_box all = largest_box(axes, max64(output_pixels(axes), 1));
+    return max64(MANY, IN_A_PIECE * min64(most_pieces(axes, &all, CUT_BY_OUTPUT), MANY));
+}
+
 /* A box of src is read for every panel, so it stays nearby too. */
 static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
     enum { FEW = 48, ENOUGH = 480, MANY = 1024 };
@@ -42,7 +49,7 @@ static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
     /* Weights that do not stay in L2 are fetched again for every box: have few boxes. */
     if (!plan->weights_stay)
         return outputs * clamp64(room_for(view, budget->box, 4) / src_bytes, 8, MANY);
-    int64_t pixels = clamp64(budget->box / src_bytes, 8, MANY);
+    int64_t pixels = clamp64(budget->box / src_bytes, 8, most_pixels(view->axes));
     bool staged = stages_src || plan->route == DST_STAGED;
     if (staged || epilogue_has_steps(&plan->epilogue)) pixels = min64(pixels, ENOUGH);
     if (staged || !plan->fetches_boxes) return outputs * pixels;

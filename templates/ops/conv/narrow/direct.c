@@ -120,9 +120,9 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
              plan->packs_weights ? "packed a panel at a time" : "read in place",
              plan->narrow.widens ? ", and widened" : "",
              plan->narrow.compensates ? "; their sums correct for the zero point" : "");
-    gemm_kind of_bytes = gemm_of_bytes(kind);
-    if (plan->narrow.finishes_in_tiles && gemm_tallest(&of_bytes, SLAB_VECTORS))
-        text_add(out, "where a box is one piece, %s also finishes the sums\n", of_bytes.family);
+    gemm_kind finishing = gemm_finishing(kind);
+    if (plan->narrow.finishes_in_tiles && gemm_tallest(&finishing, SLAB_VECTORS))
+        text_add(out, "where a box is one piece, %s also finishes the sums\n", finishing.family);
     results_explain(plan, out);
 }
 

@@ -108,7 +108,7 @@ void results_explain(const sweep_plan *plan, text *out);
 /* Turns `sums`, which have a row of slab_bytes for each pixel of the box, into that part of dst. */
 void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char *sums);
 
-/* Whether the types and the epilogue are those of gemm_of_bytes. */
+/* Whether the types and the epilogue are those of gemm_finishing. */
 bool can_finish_in_tiles(const sweep_plan *plan);
 
 /* Runs the product of a whole box and slab into dst, or returns false if no kernel can. */

@@ -187,17 +187,19 @@ static void set_columns(const sweeper *s, const panel *slab, float room[2][SLAB_
 }
 
 bool can_finish_in_tiles(const sweep_plan *plan) {
-    finish_args args = {.lower = plan->epilogue.lower};
-    if (plan->view.channels.kind.a_size > 1 || dtype_size(plan->view.dst.dtype) > 1 ||
-        plan->epilogue.adding)
+    const gemm_kind *kind = &plan->view.channels.kind;
+    if (plan->epilogue.adding || plan->narrow.round_trip || epilogue_has_steps(&plan->epilogue))
         return false;
+    if (kind->a == DRUPE_BF16) return plan->view.dst.dtype == DRUPE_BF16;
+    if (kind->a_size > 1 || dtype_size(plan->view.dst.dtype) > 1) return false;
+    finish_args args = {.lower = plan->epilogue.lower};
     set_rounding(plan, &args);
     return args.flags & FINISH_PLAIN;
 }
 
 bool finish_in_tiles(sweeper *s, const panel *slab, gemm_product *product) {
     const sweep_plan *plan = s->plan;
-    gemm_kind kind = gemm_of_bytes(&plan->view.channels.kind);
+    gemm_kind kind = gemm_finishing(&plan->view.channels.kind);
     int64_t height = gemm_tallest(&kind, slab->vectors), rows = product->rows, pitch;
     if (height == 0 || rows < height || slab->columns < slab->vectors * kind.lanes) return false;
     region place = region_of(plan, &s->box, slab);
@@ -212,7 +214,8 @@ bool finish_in_tiles(sweeper *s, const panel *slab, gemm_product *product) {
     float room[2][SLAB_COLUMNS];
     finish_args end = {0};
     set_columns(s, slab, room, &end);
-    set_rounding(plan, &end);
+    if (has_integer_sums(plan)) set_rounding(plan, &end);
+    else product->ends = (gemm_ends){end.bias, .lower = end.lower, .flags = plan->epilogue.clip};
     union {
         byte_gemm_args all;
         gemm_args first;
