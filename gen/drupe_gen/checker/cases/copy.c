@@ -5,8 +5,8 @@ enum { BYTES = 4, QUAD = 4 };
 
 static int64_t with_gap(int64_t bytes, int64_t grain) { return bytes + grain * random_int(0, 2); }
 
-/* Gives each side its matrices, of that many bytes each, and compares. What is stored keeps to
- * multiples of `grain` bytes, as a stream must. */
+/* Allocates source and destination matrices of the given sizes, and compares. The destination's
+ * strides are multiples of `grain` bytes, as non-temporal stores require. */
 static void check_copy(const trial *t, copy_args args, int64_t from_bytes, int64_t to_bytes,
                        int64_t grain) {
     args.matrices = t->flags & 1 ? random_count(2, 3) : 1;

@@ -6,8 +6,7 @@ static float power_of_two(int64_t low, int64_t high) {
     return float_of_bits((uint32_t)(127 + random_int(low, high)) << 23);
 }
 
-/* Rows have any size or none, and some have one element that outweighs the rest or is not finite.
- */
+/* Scales a row by zero or a power of two. Now and then, makes one element huge or not finite. */
 static void vary_row(float *row, int64_t count, int64_t outlier) {
     float size = one_in(12) ? 0 : one_in(4) ? power_of_two(-126, 126) : power_of_two(-8, 8);
     for (int64_t i = 0; i < count; i++) row[i] *= size;

@@ -205,7 +205,7 @@ void check_finish(const trial *t) {
     COMPARE(f, SAME_VALUE);
 }
 
-/* At an end of some type's range, or the next float to either side. */
+/* A float at an end of some type's range, or the next one to either side. */
 static float near_an_edge(void) {
     static const float edges[] = {0x1p31f, 65504, 65520, 0x1p-14f, 0x1p-25f, 0x1.ffp127f};
     float edge = edges[random_int(0, sizeof edges / sizeof *edges - 1)];

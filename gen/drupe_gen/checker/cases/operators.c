@@ -7,7 +7,7 @@ typedef struct {
     int64_t rows, columns, stride; /* in elements */
 } matrix;
 
-/* With up to `vectors` whole vectors in a row, before the trial's tail. */
+/* A random shape, whose rows have up to `vectors` whole vectors and then the trial's tail. */
 static matrix random_matrix(const trial *t, int vectors) {
     int64_t columns = t->tail + t->lanes * random_count(0, vectors);
     return (matrix){random_count(1, 3), columns, columns + random_int(0, 3)};
@@ -20,11 +20,11 @@ static int64_t span(matrix m) { return (m.rows - 1) * m.stride + m.columns; }
     .from = values, .rows = m.rows, .columns = m.columns, .from_row = m.stride * SIZE
 #define TO(m) .to = small_integers(span(m)), .to_row = m.stride * SIZE
 
-/* Their folds are exact in any order. */
+/* Random inputs whose reduction is exact in any order. */
 static float *fold_values(const trial *t, int64_t count) {
     int kind = t->index[0];
     bool chooses =
-        kind == FOLD_MAX || kind == FOLD_MIN || kind == FOLD_GREATEST; /* among unequals */
+        kind == FOLD_MAX || kind == FOLD_MIN || kind == FOLD_GREATEST; /* needs distinct values */
     if (kind == FOLD_MAGNITUDES && !(t->flags & 1) && one_in(4)) return lone_number(count);
     float *values = chooses && !one_in(4) ? random_floats(count, -9, 9) : small_integers(count);
     for (int64_t i = 0; i < count && kind == FOLD_PRODUCT; i++)

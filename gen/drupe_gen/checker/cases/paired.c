@@ -3,7 +3,7 @@
 
 enum { BYTES = 4, HEADER = 2 };
 
-/* Up to three blocks, with or without terms left over. */
+/* A random length of the reduction: up to three blocks, with or without terms left over. */
 static int64_t some_terms(const trial *t) {
     int64_t block = t->lanes * (t->lanes == 8 ? PAIRED_TERMS_8 : PAIRED_TERMS_16);
     int64_t blocks = one_in(2) ? 0 : random_count(1, 3);

@@ -40,7 +40,7 @@ static float *with_extremes(float *values, int64_t count) {
     return values;
 }
 
-/* From a range in which the functions curve, or now and then of every magnitude. */
+/* Random inputs, from a range in which the functions curve, or now and then of every magnitude. */
 static float *any_numbers(int64_t count) {
     static const float ranges[] = {0.01f, 1, 3, 15, 100};
     float range = PICK(ranges), *values = random_floats(count, -range, range);

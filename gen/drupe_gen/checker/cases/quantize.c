@@ -1,7 +1,7 @@
 /* The kernels of dynamic quantisation. */
 #include "checker.h"
 
-/* With flags 1, 2 and 4, some are ties, a NaN and an infinity. */
+/* Random inputs. The trial's flags 1, 2 and 4 add rounding ties, a NaN and an infinity. */
 static float *values_of(const trial *t, int64_t count) {
     float *values = t->flags & 1 ? small_integers(count) : random_floats(count, -300, 300);
     if (t->flags & 2) values[random_int(0, count - 1)] = __builtin_nanf("");

@@ -27,7 +27,7 @@ static cells random_cells(const trial *t) {
 
 static const tolerance ROUNDING = {.ulps = 8, .absolute = 1e-6f};
 
-/* How large the sums are. */
+/* The greatest magnitude of the gates' sums in this trial. */
 static float reach_of(const trial *t) {
     static const float reaches[] = {1, 8, 100, 1e30f};
     return reaches[t->flags >> 1 & 3];

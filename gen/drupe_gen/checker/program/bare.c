@@ -112,7 +112,7 @@ static void set_entry(uint64_t table, uint64_t index, uint64_t entry) {
     __asm__ volatile("movq %0, (%1)" ::"r"(entry), "r"(table + 8 * index) : "memory");
 }
 
-/* The slots recur every few gigabytes, so as few tables of gigabytes serve all addresses. */
+/* The slots recur every PERIOD gigabytes, so PERIOD tables of gigabytes map all addresses. */
 static void map_memory(void) {
     enum { PERIOD = FAR >> 30 };
     static _Alignas(4096) uint64_t slots[ENTRIES], gigabytes[PERIOD][ENTRIES];

@@ -4,7 +4,7 @@
 
 #define PI 3.141592653589793
 
-/* Each comes in double, and in float. */
+/* These macros define a function in double and in float. */
 #define OF_ONE(name, value)                 \
     double name(double x) { return value; } \
     float name##f(float x) { return (float)name(x); }

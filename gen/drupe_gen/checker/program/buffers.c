@@ -34,7 +34,7 @@ static inline float next_float(uint64_t *from, float low, float high) {
 
 float random_float(float low, float high) { return next_float(&state, low, high); }
 
-/* Few of the larger runs' sizes are long: more would leave too few trials for the time. */
+/* Raises a size's upper limit in the larger runs. It does so seldom, since long trials are slow. */
 static int64_t widened(int64_t high) {
     return scope == USUAL || !one_in(10) ? high : high * (one_in(20) ? 40 : 5);
 }
@@ -44,7 +44,7 @@ int64_t random_count(int64_t low, int64_t high) {
     return other < one && scope == USUAL ? other : one;
 }
 
-/* A loop that is unrolled far has its third turn in the trials that go on for that. */
+/* Trials past TRIALS_FOR_BLOCKS draw longer counts, to give a deeply unrolled loop a third turn. */
 int64_t random_steps(int64_t low, int64_t high) {
     high = trial_number < TRIALS_FOR_BLOCKS ? widened(high) : one_in(4) ? 5 * high : high;
     return random_int(low, high) * (is_timed ? 8 : 1);
@@ -52,7 +52,7 @@ int64_t random_steps(int64_t low, int64_t high) {
 
 int64_t wild_offset(void) { return is_timed ? 0 : random_int(0, 1 << 30); }
 
-/* Without this, the first numbers of neighbouring trials would lie on a lattice. */
+/* Mixes a value into the state, so that neighbouring trials' first numbers are not correlated. */
 static void stir_in(uint64_t value) {
     state += value;
     for (int round = 0; round < 3; round++) next_bits(&state), state ^= state >> 29;
@@ -99,13 +99,13 @@ static void *new_buffer(int64_t count, int size, const char *type) {
     state = local;                                             \
     return buffer
 
-/* For a whole number that f16 holds exactly. */
+/* Converts a whole number that f16 holds exactly. */
 static inline uint16_t as_f16(float value) {
     uint32_t bits = bits_of_float(value);
     return value == 0 ? 0 : (bits >> 16 & 0x8000) | (((bits & 0x7fffffff) >> 13) - (112 << 10));
 }
 
-/* In the range, but now and then at an end of it, at 0, or far nearer to 0. */
+/* A random float in the range, but now and then at an end of it, at 0, or far nearer to 0. */
 static float next_wild(uint64_t *from, float low, float high) {
     float x = next_float(from, low, high);
     switch (next_int(from, 0, 15)) {
@@ -157,7 +157,8 @@ float *small_integers(int64_t count) {
 
 float *zeros(int64_t count) { RETURN_FILLED(float, "f32", count, 0); }
 
-/* Small integers lack the low bits that a wrong mask would clear. It is often last, in the tail. */
+/* Small integers lack the low bits that a wrong mask would clear, so this number has its lowest bit
+ * set. It is often the last element, which lies in the tail. */
 float *lone_number(int64_t count) {
     float *buffer = zeros(count), number = float_of_bits(bits_of_float(random_float(-9, 9)) | 1);
     if (count) buffer[one_in(2) ? count - 1 : random_int(0, count - 1)] = number;

@@ -3,8 +3,8 @@
 
 enum { FLUSH_DENORMALS = 0x9fc0 }; /* MXCSR as the library sets it */
 
-enum { NEAR_TRIALS = 4 }; /* the first keep small strides, in which a failure is easier to read */
-enum { MOST_ENTRIES = 256 }; /* of a table, that a failure prints */
+enum { NEAR_TRIALS = 4 };    /* early trials keep strides small, so a failure is easy to read */
+enum { MOST_ENTRIES = 256 }; /* a failure prints no more of a table */
 
 /* The exact functions are good to 1e-9, which is this many ulps. */
 static const double DOUBT = 0.02;
@@ -17,7 +17,7 @@ static void (*trial_timer)(const void *args);
 static const void *trial_args;                /* NULL until the case has made them */
 static void *next_subject[5], *next_trial[5]; /* for __builtin_longjmp */
 
-/* Of the subject's results that have an error_bound. */
+/* The worst error so far among the subject's results that have an error_bound. */
 static struct {
     bool is_bounded, is_too_great, is_replayed;
     double ulps;

@@ -19,7 +19,7 @@ typedef struct {
     unsigned flags;   /* five bits. 32 trials have each tail and each flags; 512, each pair */
 } trial;
 
-/* Both ends included. The numbers depend on the seed, the kernel's name and the trial alone. */
+/* Both ends are included. Random numbers depend only on the seed, the kernel and the trial. */
 int64_t random_int(int64_t low, int64_t high);
 float random_float(float low, float high);
 static inline bool one_in(int count) { return random_int(1, count) == 1; }
@@ -38,17 +38,17 @@ uint32_t *random_words(int64_t count);
 float *random_floats(int64_t count, float low, float high);
 float *small_integers(int64_t count); /* whose sums of products are exact in any order */
 float *zeros(int64_t count);
-float *lone_number(int64_t count);    /* one of 24 bits among zeros: its sums are exact too */
-int64_t *new_offsets(int64_t count);  /* for the caller to fill */
+float *lone_number(int64_t count);   /* one of 24 bits among zeros: its sums are exact too */
+int64_t *new_offsets(int64_t count); /* for the caller to fill */
 void *random_bytes(int64_t count);
 uint16_t *bf16_integers(int64_t count); /* small_integers, in 16 bits */
 uint16_t *f16_integers(int64_t count);
 
-/* Any bits, which a failure prints as that type: "i16", or one that type_name() gives. */
+/* A buffer of random bits, which a failure prints as `type`: "i16", or one from type_name(). */
 void *random_elements(int64_t count, const char *type);
 const char *type_name(drupe_dtype dtype);
 
-/* For a case that has no room for its sizes. The larger runs go on with the next trial. */
+/* Ends a case whose buffers do not fit. The larger runs go on with the next trial. */
 _Noreturn void out_of_memory(void);
 
 /* Elements of 8 and 16 bits must equal the twin's, unless this lets a buffer's be a few apart. */

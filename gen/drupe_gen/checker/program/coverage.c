@@ -1,7 +1,7 @@
 /* Runs a kernel's counting copy, and tells which blocks and which counts of turns it has had. */
 #include "runner.h"
 
-/* Bit N is set if it has run N turns; bit 3, if three or more. */
+/* Bit N is set if the loop has run N turns; bit 3, if three or more. */
 static int turns_had(const loop_turns *loop) {
     int had = 0;
     for (int state = NO_TURNS; state < TURN_STATES; state++)

@@ -5,10 +5,10 @@
  * it. One that loses its sign or its upper half leads to an unmapped page. */
 #include "runner.h"
 
-/* Each lies in a repeat of its own, so that the distance between two buffers is vast too. */
+/* Each slot lies in a repeat of its own, so that the distance between two buffers is vast too. */
 char *slot_address(int slot) { return (char *)MIDDLE + slot * (FAR + 2 * SLOT_BYTES); }
 
-/* Half stay as they are, since fast paths want dense strides. */
+/* A multiple of FAR to add to a distance. It is 0 half the time: fast paths want dense strides. */
 static int64_t random_move(void) {
     int64_t repeats = scope == USUAL ? 1 : random_int(1, 4);
     return one_in(2) ? 0 : FAR * (one_in(2) ? repeats : -repeats);

@@ -57,7 +57,7 @@ extern const int trials; /* at the least */
 extern const enum scope {
     USUAL,
     LARGER,       /* longer loops and farther strides */
-    WILD,         /* those, on numbers of any size and precision. The reference is another kernel */
+    WILD,         /* LARGER, on floats of any size, with another kernel as the reference */
     WILD_EXACTLY, /* the same, and the case's tolerance does not apply */
 } scope;
 
@@ -87,7 +87,7 @@ void time_loops(void);
 
 /* ---- coverage.c ---- */
 
-enum { TRIALS_FOR_BLOCKS = 512, TRIALS_FOR_TURNS = 8192 }; /* that a gap is given to close in */
+enum { TRIALS_FOR_BLOCKS = 512, TRIALS_FOR_TURNS = 8192 }; /* limits while coverage has a gap */
 
 bool lacks_blocks(void);
 bool lacks_turns(void); /* a loop has not had a count of turns that is wanted */

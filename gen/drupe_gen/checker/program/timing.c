@@ -27,7 +27,7 @@ static __attribute__((noinline)) int64_t nanoseconds(const callee *side, const v
                                                      int64_t calls) {
     args = arguments_for(side, args);
     any_kernel run = side->run;
-    run(args); /* the other side has had the branch predictor */
+    run(args); /* retrains the branch predictor after the other kernel */
     int64_t start = now_ns();
     for (int64_t i = 0; i < calls; i++) run(args);
     return now_ns() - start;
