@@ -14,7 +14,8 @@ _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthChec
 hypothesis.settings.register_profile(
     "quick", max_examples=25, derandomize=True, database=None, **_COMMON
 )
-hypothesis.settings.register_profile("thorough", max_examples=2000, **_COMMON)
+_EXAMPLES = int(os.environ.get("DRUPE_TEST_EXAMPLES", "2000"))
+hypothesis.settings.register_profile("thorough", max_examples=_EXAMPLES, **_COMMON)
 hypothesis.settings.load_profile("quick")  # or run pytest --hypothesis-profile thorough
 
 # Drupe starts no more threads than there are CPUs; a test that asks for seven should get seven.

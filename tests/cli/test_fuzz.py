@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -81,3 +82,20 @@ RUN = records.Run("1x1", "cpu", "avx2", 1, "0.1", 90.0, 50.0, 20.0, "onednn", re
 def test_saved_results(folder, text):
     (folder / "results.json").write_bytes(text.encode())
     assert main(["bench", "--load", str(folder / "results.json")]) in (0, 2)
+
+
+CALIBRATED = ROOT / "tests/released/calibration-1"
+
+
+@pytest.mark.filterwarnings("ignore:.*narrowed nothing")
+@given(damaged((CALIBRATED / "ranges.json").read_text()))
+def test_saved_calibrations(folder, text):
+    path = folder / "ranges.json"
+    path.write_bytes(text.encode())
+    try:
+        model = drupe.load(CALIBRATED / "model.onnx", precision="int8", calibration=path)
+    except drupe.Error as error:
+        assert "calibration" in str(error) or path.name in str(error)
+        return
+    with np.load(CALIBRATED / "call.npz") as call:
+        model(call["x"])

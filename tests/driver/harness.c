@@ -53,13 +53,21 @@ static void *allocate(size_t bytes) {
     return data;
 }
 
-static void randomise(const drupe_buffer *buffer) {
+/* Whether an input must keep to 0 and 1: a count of draws, as a negative one asks for a new seed at
+ * each run; a suppression's threshold of IoU; and RoiAlign's indices of images. */
+static bool is_bounded(const drupe_primitive *primitive, int arg) {
+    if (arg == DRUPE_ARG_SRC3) return drupe_query_md(primitive, DRUPE_ARG_DST_COUNT);
+    if (arg == DRUPE_ARG_INDICES) return drupe_query_md(primitive, DRUPE_ARG_SRC1);
+    return arg == DRUPE_ARG_STATE;
+}
+
+static void randomise(const drupe_buffer *buffer, bool bounded) {
     drupe_md *plain = plain_md(buffer->md);
     void *data = allocate(drupe_md_size(plain));
     for (int64_t i = 0, count = element_count(plain); i < count; i++) {
         static const uint16_t F16[] = {0xc000, 0xbc00, 0, 0x3c00, 0x4000};
         static const uint16_t BF16[] = {0xc000, 0xbf80, 0, 0x3f80, 0x4000};
-        int value = between(-2, 2);
+        int value = bounded ? between(0, 1) : between(-2, 2);
         switch (drupe_md_dtype(plain)) {
         case DRUPE_F32: ((float *)data)[i] = value; break;
         case DRUPE_I32: ((int32_t *)data)[i] = value; break;
@@ -84,7 +92,7 @@ int supply(const drupe_primitive *primitive, tensors *all, drupe_buffer *buffers
             drupe_md *md;
             OK(drupe_md_clone(&md, drupe_query_md(primitive, info.arg)));
             *buffer = (drupe_buffer){info.arg, md, allocate(drupe_md_size(md))};
-            if (info.role & DRUPE_ROLE_INPUT) randomise(buffer);
+            if (info.role & DRUPE_ROLE_INPUT) randomise(buffer, is_bounded(primitive, info.arg));
         }
         buffers[i] = *buffer;
     }

@@ -170,11 +170,13 @@ static drupe_status on_images(drupe_primitive **out, drupe_post_ops *chain) {
     if (between(0, 2) == 0) {
         double scales[] = {parameter(), parameter(), absurd ? (double)number(0, 2) : 1};
         drupe_resize_options options = {sizeof options,
-                                        choice(DRUPE_RESIZE_LINEAR),
+                                        choice(DRUPE_RESIZE_CUBIC),
                                         choice(DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC),
                                         choice(DRUPE_ROUNDING_CEIL),
                                         size.at,
-                                        between(0, 1) ? scales : NULL};
+                                        between(0, 1) ? scales : NULL,
+                                        .antialias = !between(0, 3),
+                                        .exclude_outside = !between(0, 3)};
         return drupe_resize_create(out, src, NULL, &options);
     }
     list kernel = numbers(3, 1, 3), stride = numbers(3, 1, 3), dilation = numbers(3, 1, 2);
@@ -239,12 +241,67 @@ static drupe_status on_signals(drupe_primitive **out, drupe_post_ops *chain) {
     drupe_stft_options stft = {sizeof stft, length, number(1, 9), flag, onesided};
     drupe_cumsum_options sums = {sizeof sums, number(0, 2), flag, onesided};
     drupe_random_options noise = {sizeof noise, choice(1), parameter(), parameter()};
-    switch (between(0, 2 + absurd)) { /* two runs of noise would not agree */
+    switch (between(0, 3)) {
     case 0: return drupe_dft_create(out, src, NULL, &dft);
     case 1: return drupe_stft_create(out, src, NULL, &stft);
     case 2: return drupe_cumsum_create(out, src, NULL, &sums);
     }
-    return drupe_random_create(out, src, &noise);
+    return drupe_random_create(out, strided(shape(1, 3), DRUPE_F32), &noise);
+}
+
+static drupe_status searching(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, 4);
+    const drupe_md *src = strided(dims, any_dtype());
+    drupe_top_k_options best = {sizeof best, number(0, seldom() ? 70 : 3),
+                                number(-dims.count, dims.count - 1), between(0, 1), NULL};
+    (void)chain;
+    if (between(0, 2) == 0) return drupe_top_k_create(out, src, NULL, &best);
+    if (between(0, 1)) return drupe_nonzero_create(out, src, NULL, NULL);
+    list boxes = {3, {number(0, 2), number(0, 300), number(4, 4)}};
+    list scores = {3, {boxes.at[0], number(0, 9), boxes.at[1]}};
+    drupe_suppression_options options = {sizeof options, strided(scores, DRUPE_F32),
+                                         number(0, 9),   parameter() / 3,
+                                         between(0, 1),  parameter() - 2,
+                                         between(0, 1)};
+    return drupe_suppression_create(out, strided(boxes, DRUPE_F32), NULL, &options);
+}
+
+static drupe_status scattering(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, 4), updates = dims, indices;
+    drupe_dtype dtype = any_dtype();
+    drupe_scatter_options options = {sizeof options, .kind = choice(DRUPE_SCATTER_MAX),
+                                     .by_coordinates = between(0, 1)};
+    int axis = options.by_coordinates ? 0 : between(0, dims.count - 1);
+    dims.at[axis] = number(3, 9); /* the indices are from -2 to 2 */
+    indices = options.by_coordinates ? (list){2, {updates.at[0], number(1, 1)}} : updates;
+    options.axis = number(axis, axis), options.indices = strided(indices, index_dtype());
+    (void)chain;
+    return drupe_scatter_create(out, strided(updates, dtype), strided(dims, dtype), &options);
+}
+
+static drupe_status sampling(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(4, 5), grid = numbers(dims.count, 1, 9);
+    (void)chain;
+    if (between(0, 1)) {
+        grid.at[0] = dims.at[0], grid.at[grid.count - 1] = dims.count - 2;
+        drupe_grid_sample_options options = {sizeof options, strided(grid, DRUPE_F32),
+                                             choice(DRUPE_RESIZE_CUBIC),
+                                             choice(DRUPE_OUTSIDE_REFLECTION), between(0, 1)};
+        return drupe_grid_sample_create(out, strided(dims, DRUPE_F32), NULL, &options);
+    }
+    int64_t count = number(0, 30);
+    dims.count = 4, dims.at[0] = number(2, 3); /* the indices are 0 and 1 */
+    drupe_roi_align_options options = {
+        .size = sizeof options,
+        .regions = strided((list){2, {count, number(4, 4)}}, DRUPE_F32),
+        .indices = strided((list){1, {count}}, index_dtype()),
+        .kind = choice(DRUPE_POOLING_AVERAGE),
+        .output_size = {number(1, 7), number(1, 7)},
+        .sampling_ratio = number(0, 3),
+        .spatial_scale = parameter(),
+        .aligned = between(0, 1),
+    };
+    return drupe_roi_align_create(out, strided(dims, DRUPE_F32), NULL, &options);
 }
 
 static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
@@ -353,9 +410,10 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 
 /* Returns whether it was created. */
 static bool try_one(void) {
-    static creator *const CREATORS[] = {attention, elementwise, on_signals, along_axes, on_images,
-                                        moving,    on_indices,  product,    product,    batch_norm,
-                                        backward,  backward,    backward,   backward};
+    static creator *const CREATORS[] = {attention,  elementwise, on_signals, along_axes, on_images,
+                                        moving,     on_indices,  product,    product,    batch_norm,
+                                        backward,   backward,    backward,   backward,   searching,
+                                        scattering, sampling};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;
     OK(drupe_post_ops_create(&chain));

@@ -1,6 +1,8 @@
 """Seeded random graphs agree with ONNX Runtime at many sizes, whatever sizes came before."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -52,3 +54,18 @@ def agree(seed):
 def test_at_many_sizes_in_any_order(first):
     seeds = range(first, SEEDS, GROUPS)
     assert sum(map(agree, seeds)) > 6 * len(seeds)
+
+
+def bits(model, feeds):
+    found = outcome(model, feeds)
+    return str(found) if isinstance(found, Exception) else [each.tobytes() for each in found]
+
+
+def test_threads_plan_and_bind_at_once():
+    for seed in range(SEEDS // 24):
+        graph, rng = VaryingGraph(seed), np.random.default_rng(seed)
+        feeds = [graph.feeds(*size) for size in rng.integers(0, 10, (40, 3))]
+        shared, alone = (drupe.load(graph.proto.SerializeToString()) for _ in range(2))
+        with ThreadPoolExecutor(4) as pool:
+            found = [*pool.map(partial(bits, shared), feeds)]
+        assert found == [bits(alone, each) for each in feeds], seed

@@ -11,6 +11,7 @@ import resource
 import subprocess
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -203,6 +204,7 @@ def main(kind, first, count):
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + MEMORY,) * 2)
     faulthandler.enable()
+    warnings.simplefilter("ignore", drupe.FallbackWarning)
     for seed in range(first, first + count):
         print("seed", seed, flush=True)
         data, feeds = damaged(seed)

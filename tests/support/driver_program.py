@@ -1,11 +1,15 @@
-"""Builds and runs tests/driver/, the C program that tests the driver."""
+"""Builds and runs tests/driver/, the C program that tests the driver.
+
+As a program, this takes a sanitizer, and builds both that program and a package for it.
+"""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from drupe_gen.library import C_FLAGS, compile_objects, run_compiler
+from drupe_gen.library import C_FLAGS, build_library, compile_objects, run_compiler
 
 ROOT = Path(__file__).parents[2]
 SOURCES = sorted((ROOT / "tests/driver").glob("*.c"))
@@ -27,6 +31,15 @@ def build(sanitizer):
     objects = compile_objects(ROOT, work, flags)
     includes = f"-I{work / 'c'}", f"-I{work / 'c/include'}"
     return _link(work / "driver", *flags, *includes, *SOURCES, *objects)
+
+
+def build_package(sanitizer):
+    """A copy of the package `drupe` with a sanitized library. Python must preload the sanitizer."""
+    work = ROOT / "build" / sanitizer
+    package = work / "python/drupe"
+    shutil.rmtree(package, ignore_errors=True)
+    shutil.copytree(ROOT / "runtime/drupe", package, ignore=shutil.ignore_patterns("_native"))
+    build_library(ROOT, work, package / "_native", SANITIZERS[sanitizer])
 
 
 def build_against(prefix, folder):
@@ -54,4 +67,5 @@ def run(command, test, count, first=0, timeout=300, **variables):
 
 
 if __name__ == "__main__":
-    print(build(sys.argv[1]))
+    build(sys.argv[1])
+    build_package(sys.argv[1])
