@@ -8,6 +8,10 @@
 #pragma once
 #include "model/format.h"
 
+/* Fills `data`, which is aligned to a page, from the file. Returns 0, or an errno: ENODATA if the
+ * file is too short. */
+DRUPE_API int drupe_read_file(int file, int64_t offset, void *data, int64_t bytes);
+
 /* Weights, and their copies in the layouts that primitives have asked for. */
 typedef struct {
     const void *data;       /* NULL once it is released */

@@ -7,11 +7,6 @@
 
 #include "tensor/md.h"
 
-/* Before Linux 5.14 this advice fails, and pages are faulted in as they are touched. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
 enum { PAGE = 4096, HUGE_PAGE = 2 << 20, LEAST_MAPPED = 128 << 10, LEAST_HUGE = 4 << 20 };
 
 /* A model runs 1 or 2% faster on huge pages, and they are mostly quicker to populate. But where the

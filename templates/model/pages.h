@@ -1,6 +1,13 @@
 /* Memory for a model's weights and activations. */
 #pragma once
+#include <sys/mman.h>
+
 #include "base/base.h"
+
+/* Before Linux 5.14 this advice fails, and pages are faulted in as they are touched. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 typedef struct {
     char *data; /* aligned to a cache line */

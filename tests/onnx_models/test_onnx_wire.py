@@ -99,6 +99,13 @@ def test_damaged_bytes_are_read_or_refused_as_the_package_does():
             assert wanted is None or (listed, [*got.dims]) == (wanted.int64_data, wanted.dims), data
 
 
+def test_a_file_that_shrinks_while_it_is_read_is_refused(tmp_path):
+    data = onnx.TensorProto(raw_data=bytes(1 << 20)).SerializeToString()
+    (path := tmp_path / "tensor").write_bytes(data[:-1])
+    with path.open("rb") as file, pytest.raises(wire.DecodeError):
+        wire.Reader(file, lambda *_: None).merge(messages.TensorProto(), 0, len(data))
+
+
 def test_messages_nest_only_so_deeply():
     kind = inner = onnx.TypeProto()
     for _ in range(60):

@@ -4,16 +4,19 @@ The protobuf package is not used. Importing it takes longer than loading a small
 copies each tensor three times, which takes longer than all else in loading a large one.
 """
 
+import errno
 import mmap
+import os
 import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache, partial
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._library import ffi, lib
 from ..graph.ir import Array
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5  # wire types: the low three bits of a tag
@@ -291,10 +294,13 @@ class Reader:
 
     def _array(self, start: int, size: int) -> Array:
         """Not in the heap, which would keep the memory once the weights are packed and released."""
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+        is_in_memory = isinstance(self._file, BytesIO)
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE * is_in_memory
         array = np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
-        self._file.seek(start)
-        if self._file.readinto(array.data) != size:
-            raise DecodeError
+        if is_in_memory:
+            self._file.seek(start)
+            self._file.readinto(array.data)
+        elif error := lib.drupe_read_file(self._file.fileno(), start, ffi.from_buffer(array), size):
+            raise DecodeError if error == errno.ENODATA else OSError(error, os.strerror(error))
         self._note(start, array)
         return array
