@@ -101,6 +101,8 @@ class Needs:
             return kernel.options["kind"] != "weigh" or self.switches["INT16"]
         if family.name == "u8_byte_gemm":  # without it, `finish` does the work
             return "bytes" in self._stores
+        if family.name == "bf16_rounding_gemm":
+            return "bf16" in self._stores
         if family.name == "finish":
             return str(kernel.options["store"]).removesuffix("_natively") in self._stores
         if family.name in _INTEGER_GEMMS and index["rows"] > _WIDE_TILE_ROWS:
