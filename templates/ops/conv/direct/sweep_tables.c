@@ -159,7 +159,8 @@ void enter_box(sweeper *s, const pixel_box *box) {
 }
 
 void keep_tables(sweep_plan *plan) {
-    enum { MOST_BYTES = 8192, MOST_STAGED = 1 << 30 }; /* a vast stage would overflow the offsets */
+    enum { FEW_BYTES = 8 << 10, MOST_BYTES = 64 << 10 };
+    enum { MOST_STAGED = 1 << 30 }; /* a vast stage would overflow the offsets */
     if (plan->box.pixels != output_pixels(plan->view.axes) || plan->in_squares ||
         plan->src.stage_elements > MOST_STAGED)
         return;
@@ -167,7 +168,9 @@ void keep_tables(sweep_plan *plan) {
     scratch_area unused = {0}, counter = {0};
     sweep_open(&s, plan, 0, NULL, &unused);
     take_tables(&s, &counter);
-    char *room = counter.used <= MOST_BYTES ? primitive_take(plan->owner, counter.used) : NULL;
+    /* A large kernel has large tables, but its weights take more memory still. */
+    int64_t most = clamp64(plan->view.weights.size / 2, FEW_BYTES, MOST_BYTES);
+    char *room = counter.used <= most ? primitive_take(plan->owner, counter.used) : NULL;
     if (!room) return;
     take_tables(&s, &(scratch_area){room, 0});
     enter_box(&s, &plan->box);
