@@ -185,7 +185,7 @@ def damaged_node(seed):
     while not places:
         name = chance.choice(OPERATORS)
         draw = Draw(chance.choice(FORMS[name]), rng)
-        with suppress(NoAnswer), np.errstate(all="ignore"):
+        with suppress(NoAnswer, ImportError), np.errstate(all="ignore"):
             draw.finish(RECIPES[name][0](draw))
             places = [*places_of_integers(draw)]
     for container, key in chance.choices(places, k=chance.choice([1, 1, 2])):
@@ -204,6 +204,7 @@ def main(kind, first, count):
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + MEMORY,) * 2)
     faulthandler.enable()
+    sys.modules["torch"] = None  # a few draws would take seconds to import it, for their results
     warnings.simplefilter("ignore", drupe.FallbackWarning)
     for seed in range(first, first + count):
         print("seed", seed, flush=True)
