@@ -212,6 +212,18 @@ def test_one_bf16_layer_with_a_post_op(workshop):
     assert "bf16" in workshop.check(b.feeds, onnxruntime_session(made).run(None, b.feeds), 0.01)
 
 
+def test_a_separable_block_that_is_all_in_bf16(workshop):
+    b = Builder()
+    x = b.Relu(b.Conv(b.input(b.normal(1, 16, 12, 12)), b.normal(64, 16, 1, 1, scale=0.2)))
+    x = b.Relu(b.Conv(x, b.normal(64, 1, 3, 3, scale=0.3), group=64, pads=[1] * 4))
+    made = proto(b, b.Conv(x, b.normal(64, 64, 1, 1, scale=0.1)))
+    with environment(**COMPILERS["new"]):
+        workshop.build(made, b.feeds, "--precision", "bf16")
+    for family in "bf16_depthwise", "bf16_rounding_gemm":
+        assert (workshop.folder / f"net/kernels/{family}_avx512.S").exists()
+    workshop.check(b.feeds, onnxruntime_session(made).run(None, b.feeds), 0.01)
+
+
 def integer_product(workshop):
     made, feeds = single("MatMulInteger", [np.uint8([[1, 2]]), np.int8([[3], [4]])])
     workshop.build(made, feeds)

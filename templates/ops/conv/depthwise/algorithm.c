@@ -72,7 +72,8 @@ static bool plan_bf16_strips(sweep_plan *plan) {
     if (epilogue_has_steps(&plan->epilogue)) return false;
     find_addressing(&view->dst, &plan->dst);
     plan->route = DST_IN_PLACE;
-    plan->packs_weights = true; /* which widens them */
+    plan->view.channels.kind = gemm_plain(view->backend, DRUPE_F32);
+    plan->packs_weights = true; /* to the kind's f32 */
     /* These strips read half as many lines, so fetching them costs little even if they are near. */
     plan->fetches_boxes = view->src.size + view->dst.size > view->cpu->budget.cached;
     complete_strips(plan, false);
