@@ -13,6 +13,7 @@ from packaging.version import Version
 import drupe
 from drupe.onnx import InferenceSession, OrtValue, RunOptions, SessionOptions
 from support.onnx_support import assert_same, model, noise, onnxruntime_session
+from support.programs import python
 
 X = noise(2, 3)
 
@@ -243,6 +244,47 @@ def test_onnxruntimes_options_still_serve_its_own_sessions():
     options.add_initializer("w", onnxruntime.OrtValue.ortvalue_from_numpy(X[0]))
     for kind in InferenceSession, onnxruntime.InferenceSession:
         assert_same(kind(data, options).run(None, {"x": X}), [X * X[0]])
+
+
+def test_weights_given_before_drupe_could_see_them_are_refused(tmp_path):
+    made = model("(float[3] x) => (y) { s = Add(x, v)  y = Mul(s, w) }", v=noise(3), w=noise(3))
+    onnx.save(made, tmp_path / "m.onnx")
+    code = """
+        import os, onnxruntime as ort
+
+        x = np.ones(3, np.float32)
+        value = ort.OrtValue.ortvalue_from_numpy(x)
+        plain, inner, outer = (ort.SessionOptions() for _ in range(3))
+        inner.add_initializer("w", value)
+        outer.add_external_initializers(["v"], [value])
+        outer.enable_profiling = True
+        for options in inner, outer:
+            try:
+                drupe.onnx.InferenceSession("m.onnx", options)
+            except drupe.Unsupported as error:
+                print(str(error).split(",")[0])
+        assert outer.enable_profiling and os.listdir() == ["m.onnx"]
+
+        drupe.onnx.InferenceSession("m.onnx", plain)
+        plain.add_initializer("v", value)  # which is seen
+        plain.add_initializer("w", value)
+        print(drupe.onnx.InferenceSession("m.onnx", plain).run(None, {"x": x})[0])
+    """
+    said = python(code, cwd=tmp_path).stdout.splitlines()
+    assert said == ["the options replace 'w'", "the options replace 'v'", "[2. 2. 2.]"]
+
+
+def test_a_session_of_one_thread_loads_on_one(tmp_path):
+    made = model("(float[1, 1024] x) => (y) { y = MatMul(x, w) }", w=noise(1024, 1024))
+    onnx.save(made, tmp_path / "m.onnx")
+    code = """
+        import os
+
+        options = drupe.onnx.SessionOptions(intra_op_num_threads=1)
+        drupe.onnx.InferenceSession("m.onnx", options)
+        print(len(os.listdir("/proc/self/task")))
+    """
+    assert python(code, cwd=tmp_path, DRUPE_NUM_THREADS="2").stdout == "1\n"
 
 
 def test_onnxruntimes_adapters_are_refused(session):

@@ -1,6 +1,10 @@
 """Drupe's decoder reads what the protobuf package reads."""
 
+import errno
+import gzip
 import io
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -113,3 +117,28 @@ def test_messages_nest_only_so_deeply():
     inner.tensor_type.elem_type = 1
     with pytest.raises(wire.DecodeError):
         read(messages.TypeProto, kind.SerializeToString())
+
+
+def test_a_tensor_that_finds_no_room_is_a_memory_error(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(wire.mmap, "mmap", refuse)
+    with pytest.raises(MemoryError):
+        read(messages.TensorProto, onnx.TensorProto(raw_data=bytes(1 << 17)).SerializeToString())
+
+
+def test_files_that_are_taken_for_models_are_named(tmp_path):
+    made = model("(float[2] x) => (y) { y = Relu(x) }")
+    for suffix in "json", "textproto", "onnxtxt":
+        onnx.save(made, path := tmp_path / f"model.{suffix}")
+        with pytest.raises(drupe.InvalidArgument, match="it is text"):
+            drupe.load(path)
+    for kind, data in {
+        "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
+        "a web page": b"\n<!DOCTYPE html><html></html>",
+        "an archive": gzip.compress(made.SerializeToString()),
+        "a library": Path(sys.executable).read_bytes()[:64],
+    }.items():
+        with pytest.raises(drupe.InvalidArgument, match=f"it is {kind}"):
+            drupe.load(data)

@@ -48,6 +48,14 @@ INLINED = frozenset(
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+# What is often taken for a model's file, by how it starts.
+_MISTAKEN_FILES: dict[bytes | tuple[bytes, ...], str] = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
+    (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page. Download the raw file",
+    (b"{", b"ir_version", b"<"): "text. If it is a model's, convert it by onnx.load and onnx.save",
+    (b"PK\3\4", b"\x1f\x8b"): "an archive. Unpack it, or if it is PyTorch's, export the model",
+    b"\x7fELF": "a library. A compiled model is loaded by its path, with drupe.load",
+}
 
 
 class File(NamedTuple):
@@ -67,18 +75,24 @@ def parse(source: SourceFile, external: dict[str, SourceFile], hashed: bool = Fa
     what = source.path or "the data"
     if source.size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
-    with source.open() as file:
-        if file.read(8)[4:] == b"ORTM":
+    with source.open() as file, collector_paused():
+        if (start := file.read(64))[4:8] == b"ORTM":
             raise Unsupported(f"{what} is in ONNX Runtime's .ort format: load the .onnx original")
         try:
             model = wire.Reader(file, source.note).merge(ModelProto(), 0, source.size)
         except wire.DecodeError:
-            raise InvalidArgument(
-                f"{what} is not an ONNX model, or is damaged or nested too deeply"
-            ) from None
+            raise InvalidArgument(f"{what} is not an ONNX model{_why_not(start)}") from None
         if "graph" not in vars(model):
             raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
         return File(model, source, external, digest.of_file(file) if hashed else None)
+
+
+def _why_not(start: bytes) -> str:
+    """Ends the error for a file that does not decode, given its first bytes."""
+    for starts, kind in _MISTAKEN_FILES.items():
+        if start.lstrip().startswith(starts):
+            return f": it is {kind}"
+    return ", or is damaged or nested too deeply"
 
 
 class About(NamedTuple):
@@ -86,6 +100,7 @@ class About(NamedTuple):
 
     metadata: tuple[Any, ...]  # the members of a ModelMetadata
     types: dict[str, str | None]  # of its inputs and outputs
+    initializers: list[str]  # their names, in the main graph
 
 
 def about(file: File) -> About:
@@ -94,7 +109,8 @@ def about(file: File) -> About:
     entries = {entry.key: entry.value for entry in model.metadata_props}
     texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
     types = {port.name: type_name(port.type) for port in (*graph.output, *graph.input)}
-    return About((*texts, version, entries), types)
+    names = [each.name for each in graph.initializer if each.name and isinstance(each.name, str)]
+    return About((*texts, version, entries), types, names)
 
 
 def to_graph(file: File) -> Graph:

@@ -79,6 +79,7 @@ class InferenceSession:
                 warnings.warn(f"Drupe ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers, provider_options)
 
+        before = lib.drupe_limit_threads(threads)  # loading reads and packs on threads too
         try:
             edits = their_options.as_ours(options, SessionOptions)
             recipe = Recipe(
@@ -93,8 +94,12 @@ class InferenceSession:
                 initializers={name: array.copy() for name, array in edits.initializers.items()},
             )
             model = build(recipe)
+            kept = (name for name in model.about.initializers if name not in edits.initializers)
+            their_options.refuse_unseen_weights(options, kept)
         except (Error, OSError) as error:
             raise translated(error, OF_LOADING) from error.__cause__
+        finally:
+            lib.drupe_limit_threads(before)
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._set_model(model, path, options, threads)
 

@@ -104,7 +104,7 @@ _KINDS: dict[str, tuple[int, Callable[[bytes], Any] | None]] = {
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """It as a signed 64-bit number, and where it ends."""
+    """The varint that starts at `at`, as a signed 64-bit number, and where it ends."""
     number = 0
     for shift in range(0, 70, 7):
         byte, at = data[at], at + 1
@@ -115,7 +115,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _varints(packed: Any) -> Array:
-    """Many are decoded all at once, from their last bytes back to their first."""
+    """Decodes packed varints: if they are many, all at once, from their last bytes back."""
     if len(packed) and packed[-1] > 127:
         raise DecodeError
     if len(packed) <= _MOST_LOOPED:
@@ -249,7 +249,7 @@ def _merge(message: Message, data: bytes, depth: int) -> int:
 
 
 class Reader:
-    """`note` is told where in the file each array of bulky bytes comes from."""
+    """Decodes a file. `note` is told where in the file each array of bulky bytes comes from."""
 
     def __init__(self, file: BufferedIOBase, note: Callable[[int, Array], None]) -> None:
         self._file, self._note = file, note
@@ -293,10 +293,13 @@ class Reader:
         return data
 
     def _array(self, start: int, size: int) -> Array:
-        """Not in the heap, which would keep the memory once the weights are packed and released."""
+        """Reads bytes into pages of their own. The heap would keep them after they are packed."""
         is_in_memory = isinstance(self._file, BytesIO)
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE * is_in_memory
-        array = np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
+        try:
+            array = np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
+        except OSError:
+            raise MemoryError(f"there is no room for a tensor of {size} bytes") from None
         if is_in_memory:
             self._file.seek(start)
             self._file.readinto(array.data)
