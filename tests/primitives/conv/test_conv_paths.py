@@ -238,3 +238,9 @@ def test_thin_tiles_take_odd_and_even_sums(isa, case):
     forward = check_all_passes(np.random.default_rng(0), case, src, MemoryDesc(case.weights))
     plan = forward.explain()
     assert ("kernel: f32_thin_gemm" in plan) == ("_avx512" in plan)
+
+
+def test_the_dilated_taps_of_one_channel_are_not_read_as_a_dense_row(isa):
+    case = Case((2, 1, 9, 11), (8, 1, 3, 3), dilation=2)
+    src, weights = MemoryDesc(case.src, format="acdb"), MemoryDesc(case.weights, format="abcd")
+    check_forward(np.random.default_rng(0), case, src, weights, [])

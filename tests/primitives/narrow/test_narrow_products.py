@@ -273,6 +273,33 @@ def test_kernels_that_round_their_own_sums_to_bf16(channels, kernel, stride, fam
                 assert family in layer.explain()
 
 
+@pytest.mark.parametrize("channels", [(1, 6, 16), (40, 1, 1)], ids=["1x1", "depthwise"])
+@pytest.mark.parametrize("obstacle", ["src", "dst", "f32", "sum", "abs", "round trip"])
+def test_what_those_kernels_cannot_do_is_left_to_others(channels, obstacle):
+    (groups, ic, oc), random = channels, np.random.default_rng(0)
+    src = operand(random, (1, groups * ic, 9, 17), "bf16")
+    kernel = 1 if groups == 1 else 3
+    weights = operand(random, (groups, oc, ic, kernel, kernel), "bf16")
+    y = convolve(src, weights, (1, 1), [(0, 0)] * 2, (1, 1)).astype(F32)
+    arrays = {"dst": operand(random, y.shape, "bf16")} if obstacle == "sum" else {}
+    grid = Eltwise("quantize", 4, 99), Eltwise("clip", 0, 255), Eltwise("dequantize", 4, 99)
+    post_ops, y = {
+        "sum": ([Sum()], y + arrays.get("dst", 0)),
+        "abs": ([Eltwise("abs")], abs(y)),
+        "round trip": (grid, np.rint(y / 4) * 4),
+    }.get(obstacle, ([], y))
+    dtype = "f32" if obstacle == "f32" else "bf16"
+    with environment(**WAYS["portable512 with features"], DRUPE_TEST_MACHINE=MACHINES["zen5"]):
+        layer = drupe.ConvForward(
+            MemoryDesc(src.shape, "bf16", "nchw" if obstacle == "src" else "nhwc"),
+            MemoryDesc(weights.shape, "bf16"),
+            dst_format="nchw" if obstacle == "dst" else "nhwc",
+            dst_dtype=dtype,
+            post_ops=post_ops,
+        )
+        assert np.array_equal(run(layer, src=src, weights=weights, **arrays), stored(y, dtype))
+
+
 @pytest.mark.parametrize("seed", range(CASES // 6))
 def test_random_shapes_that_suit_winograd(seed):
     random = np.random.default_rng(seed)
