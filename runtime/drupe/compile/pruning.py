@@ -21,6 +21,7 @@ _SWITCH = re.compile(r"^#ifndef WITHOUT_(\w+)\n([^#]*)(?:#else\n([^#]*))?#endif\
 _EXPLAINER = re.compile(r"(?<!#define )\bEXPLAINER\(\w+\)")
 _TESTS = (["=", "="], ["!", "="])
 _ANNOTATIONS = ("__attribute__", "_Alignas", "PRINTF_LIKE")
+_STATIC = frozenset(("static", "INLINED"))
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
@@ -39,7 +40,8 @@ class Part:
 
     @property
     def is_local(self) -> bool:
-        is_static = "static" in self.words and "static" in _tokens(self.text[: self.body_at])
+        is_static = not _STATIC.isdisjoint(self.words)  # quicker than the test that settles it
+        is_static = is_static and not _STATIC.isdisjoint(_tokens(self.text[: self.body_at]))
         return self.path.endswith(".c") and (is_static or "#define" in self.words)
 
 
