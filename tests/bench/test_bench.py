@@ -299,7 +299,7 @@ def test_names_stay_text(saved):
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
     printed = drupe_command("bench", "--load", saved, "--format", "markdown", **ascii_locale).stdout
     page = pytest.importorskip("markdown_it").MarkdownIt().enable("table").render(printed)
-    assert page.count(r"&lt;b&gt;\u5c42&lt;/b&gt; *x*|[a](b)\x1b") == 2
+    assert page.count("&lt;b&gt;\u5c42&lt;/b&gt; *x*|[a](b)\\x1b") == 2
 
 
 def test_a_peers_title_says_how_it_ran(saved):

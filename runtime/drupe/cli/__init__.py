@@ -52,9 +52,9 @@ def _run(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a wrong call or bad input."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
-        # As under LC_ALL=C. Names come from users' files, and may have any letter.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # UTF-8 in any locale: users' names may have any letter, and a diff's page declares it.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # as in `drupe kernels | head`; the flush at exit must not fail again

@@ -49,10 +49,3 @@ def rate(
     for note in (*snapshot.notes, *gaps, *([] if find_assembler() else [NO_ASSEMBLER])):
         print(note, file=sys.stderr)
     return profiles, cpu
-
-
-def write(text: str) -> None:
-    """In UTF-8 whatever the locale, as the page declares and as arrows need."""
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    sys.stdout.write(text)

@@ -1,7 +1,6 @@
 """`drupe bench`."""
 
 import argparse
-import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -77,8 +76,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a case's name may be beyond the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
     if args.list:
         width = max(map(len, kinds.suites()))
         for suite in kinds.suites().values():

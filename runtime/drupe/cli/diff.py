@@ -10,7 +10,7 @@ from drupe_gen.review.compare import FINDINGS, Report, compare
 from drupe_gen.review.formats import data, markdown, page, text
 
 from ..errors import InvalidArgument
-from ._review import add_cpu_argument, write
+from ._review import add_cpu_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         from drupe_gen.review.measure import measure
 
         measure(report)
-    write(_render(report, args))
+    sys.stdout.write(_render(report, args))
     has_failed = _has_any(report, gated)
     if "wrong" in gated and (names := [c.name for c in report.changes if c.lacks_run]):
         print(f"not run, so their results are unknown: {', '.join(names)}", file=sys.stderr)

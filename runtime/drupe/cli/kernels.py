@@ -7,7 +7,7 @@ from drupe_gen.review.compare import matches
 from drupe_gen.review.formats import data, text
 
 from ..errors import InvalidArgument
-from ._review import add_source_arguments, load, rate, write
+from ._review import add_source_arguments, load, rate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidArgument(f"no kernel matches {args.glob!r}" + f"; try {wider!r}" * is_part)
     profiles, cpu = rate(snapshot, routines, args.cpu)
     if args.format == "json":
-        write(data.kernel_table(profiles, cpu))
+        sys.stdout.write(data.kernel_table(profiles, cpu))
     else:
-        write(text.kernel_table(profiles, cpu, text.Pen.for_stream(sys.stdout)))
+        sys.stdout.write(text.kernel_table(profiles, cpu, text.Pen.for_stream(sys.stdout)))
     return 0

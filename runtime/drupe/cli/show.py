@@ -7,7 +7,7 @@ import sys
 from drupe_gen.review.formats import text
 
 from ..errors import InvalidArgument
-from ._review import add_source_arguments, load, rate, write
+from ._review import add_source_arguments, load, rate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,5 +24,5 @@ def run(args: argparse.Namespace) -> int:
     routine = snapshot.routines[name]
     (profile,), cpu = rate(snapshot, [routine], args.cpu, every_loop=True)
     definition = snapshot.definition(routine.origin) if routine.origin else None
-    write(text.kernel_listing(profile, cpu, definition, text.Pen.for_stream(sys.stdout)))
+    sys.stdout.write(text.kernel_listing(profile, cpu, definition, text.Pen.for_stream(sys.stdout)))
     return 0
