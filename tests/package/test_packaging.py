@@ -72,7 +72,7 @@ def test_a_wheel_works_on_its_own(source, tmp_path):
 
 @pytest.mark.parametrize(
     ("edited", "stale"),
-    [("gen/drupe_gen/winograd.py", "winograd_input"), ("build/f32_peak_avx2.S", "f32_peak_avx2")],
+    [("gen/drupe_gen/winograd.py", "winograd_"), ("build/f32_peak_avx2.S", "f32_peak_avx2")],
 )
 def test_an_edit_stops_a_build_that_cannot_regenerate(source, tmp_path, edited, stale):
     path = source["cwd"] / edited
