@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from drupe_gen.compiler import Objects
 from drupe_gen.library import C_FLAGS, build_library, compile_objects, run_compiler
 
 ROOT = Path(__file__).parents[2]
@@ -29,8 +30,9 @@ def build(sanitizer):
     """The program, with a sanitized driver in it. Objects that have not changed are kept."""
     work, flags = ROOT / "build" / sanitizer, SANITIZERS[sanitizer]
     objects = compile_objects(ROOT, work, flags)
-    includes = f"-I{work / 'c'}", f"-I{work / 'c/include'}"
-    return _link(work / "driver", *flags, *includes, *SOURCES, *objects)
+    includes = work / "c", work / "c/include"
+    objects += Objects.cached(work / "obj").compile(SOURCES, [*C_FLAGS, *flags], includes)
+    return _link(work / "driver", *flags, *objects)
 
 
 def build_package(sanitizer):
