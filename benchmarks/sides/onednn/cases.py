@@ -217,5 +217,5 @@ def _operator_calls(case: operators.OperatorCase) -> Iterator[tuple[Any, ...]]:
         case operators.ResizeCase():
             yield "peer_resize", case.dst_dims, case.kind == "linear"
         case operators.ElementwiseCase():
-            parameters = eltwise_parameters(case.unary, None, None)
+            parameters = eltwise_parameters(case.unary, None, None) if case.unary else (0.0, 0.0)
             yield "peer_elementwise", case.binary, case.other, case.unary, *parameters

@@ -256,6 +256,9 @@ def _in_folder(part: str, **options: Any) -> list[Case]:
     folder = models_folder() / part
     if not (paths := sorted(folder.glob("*.onnx"))):
         raise InvalidArgument(f"{folder} has no models: {HOW_TO_GET_MODELS}")
+    if options.get("precision") == "bf16":
+        # Each runtime rounds the voice's durations its own way, so their sounds cannot be compared.
+        paths = [path for path in paths if path.stem != "piper"]
     return [ModelCase.of(path, **options) for path in paths]
 
 
