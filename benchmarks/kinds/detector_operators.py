@@ -25,7 +25,8 @@ _NODES = {
     "nonzero, dense": "NonZero(mask[512,512])",
     "compress": "Compress<axis=0>(float[8400,84], mask[8400])",
     "scatter rows": "ScatterND(float[1000,256], index[500,1], float[500,256])",
-    "add rows": 'ScatterND<reduction="add">(float[1000,64], index[20000,1], float[20000,64])',
+    # No row comes twice, as ONNX Runtime's threads would race to add to it and fail the check.
+    "add rows": 'ScatterND<reduction="add">(float[1000,1280], index[1000,1], float[1000,1280])',
     "scatter elements": 'ScatterElements<reduction="max">(float[1000,64], index[4000,64], '
     "float[4000,64])",
     "sample attention": "GridSample(float[8,32,80,80], grid[8,300,4,2])",
