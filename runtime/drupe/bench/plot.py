@@ -33,6 +33,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 _RATIO_TICKS = (0.1, 0.2, 0.33, 0.5, 0.67, 0.8, 1, 1.25, 1.5, 2, 3, 5, 10, 20, 50, 100)
 _ROW_INCHES = 0.155
 _OVERVIEW_RANGE = (-2, 3)  # in powers of two; wider would hide the differences that matter
+_MOST_LETTERS = 60  # of a label
 
 
 def checked(path: Path) -> Path:
@@ -130,7 +131,9 @@ def _figure(runs: Sequence[Run], width: float, height: float) -> Figure:
 
 
 def _labels(run: Run) -> list[str]:
-    return [r.shape if r.name == r.shape else f"{r.name}  {r.shape}" for r in run.results]
+    whole = (r.shape if r.name == r.shape else f"{r.name}  {r.shape}" for r in run.results)
+    # The shapes of a model's many inputs would leave no room for the bars.
+    return [text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}…" for text in whole]
 
 
 def _bars(axes: Any, run: Run) -> None:
