@@ -44,11 +44,6 @@ class Entry:
     def subfolder(self) -> Path:
         return Path("varying" * isinstance(self.inputs, str), "held-out" * self.held_out)
 
-    @property
-    def names(self) -> set[str]:
-        """What selects it on the command line."""
-        return {self.name, str(self.subfolder), str(self.subfolder / self.name)}
-
 
 def wheel(requirement: str, folder: Path) -> zipfile.ZipFile:
     """Downloads it once, and installs nothing."""
@@ -312,6 +307,12 @@ def write_varying(function: str, folder: Path, target: Path, count: int) -> None
         np.savez(target / f"{place:02}.npz", **inputs)
 
 
+def selected_by(name: str) -> list[Entry]:
+    """A path comes first, so `minilm` does not also fetch `varying/minilm`, which needs more."""
+    at_path = [e for e in MODELS if Path(name) in (e.subfolder, e.subfolder / e.name)]
+    return at_path or [entry for entry in MODELS if entry.name == name]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
@@ -319,11 +320,9 @@ def main() -> None:
         "names", nargs="*", metavar="NAME", help="of a model or a subfolder; default: all"
     )
     args = parser.parse_args()
-    if unknown := set(args.names).difference(*(entry.names for entry in MODELS)):
-        parser.error(f"no model is named {', '.join(sorted(unknown))}")
-    for entry in MODELS:
-        if args.names and entry.names.isdisjoint(args.names):
-            continue
+    if unknown := [name for name in args.names if not selected_by(name)]:
+        parser.error(f"no model is named {', '.join(unknown)}")
+    for entry in [entry for name in args.names for entry in selected_by(name)] or MODELS:
         path = args.folder / entry.subfolder / f"{entry.name}.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
