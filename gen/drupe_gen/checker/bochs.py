@@ -1,6 +1,7 @@
 """The Bochs emulator, which runs the kernels that this CPU cannot."""
 
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -25,6 +26,20 @@ sound: driver=dummy
 panic: action=fatal
 log: log
 """
+# Bochs 3.0 gets the upper half of this instruction's result wrong.
+_TWO_ROUNDINGS = re.compile(r"vcvtne2ps2bf16 zmm(\d+), (zmm\d+), (zmm\d+)$", re.MULTILINE)
+_BY_HALVES = r"""vmovups [rip + .Lhalves], \2
+    vcvtneps2bf16 ymm\1, \3
+    vmovups [rip + .Lhalves + 64], ymm\1
+    vcvtneps2bf16 ymm\1, zmmword ptr [rip + .Lhalves]
+    vmovups [rip + .Lhalves + 96], ymm\1
+    vmovups zmm\1, [rip + .Lhalves + 64]"""
+
+
+def for_emulation(listing: str) -> str:
+    """The listing, with equivalents in place of what Bochs would run wrongly."""
+    listing, count = _TWO_ROUNDINGS.subn(_BY_HALVES, listing)
+    return f".lcomm .Lhalves, 128\n{listing}" if count else listing
 
 
 def _home() -> Path:

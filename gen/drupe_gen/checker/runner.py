@@ -13,7 +13,7 @@ from ..compiler import AS_ASSEMBLY, Objects, link
 from ..eltwise import KINDS
 from ..errors import GenError
 from ..render import render
-from .bochs import Bochs
+from .bochs import Bochs, for_emulation
 from .failures import Failure, double_of
 from .subjects import Subject, table_source
 
@@ -126,6 +126,8 @@ class Checker:
             listings = {
                 text for s in (*subjects, *rivals) for text in (s.listing, *s.more_listings)
             }
+            if bochs:
+                listings = set(map(for_emulation, listings))
             objects += [*self._common, *self._assemble(listings, folder)]
             output = self._execute(objects, folder / "checker", bochs)
         said: dict[int, dict[str, str]] = {}
