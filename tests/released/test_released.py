@@ -159,7 +159,7 @@ def test_pickled_onnx_models():
         assert_same(session.run(None, feeds), expected)
         assert session.get_inputs()[0].shape == [1, 3, 12, 12]
         for name, (model, outputs) in stored["models"].items():
-            assert ("u8_gemm" in model.explain(feeds)) == (name == "int8")
+            assert ("-> u8 " in model.explain(feeds)) == (name == "int8")
             assert_same([*model.run(feeds).values()], [*outputs.values()], atol=1e-3)
 
 
