@@ -40,7 +40,8 @@ bool md_equal(const drupe_md *a, const drupe_md *b) {
         return false;
     if (a->kind == MD_WINOGRAD &&
         (a->winograd.tile != b->winograd.tile || a->winograd.lanes != b->winograd.lanes ||
-         a->winograd.line != b->winograd.line || a->winograd.rounded != b->winograd.rounded))
+         a->winograd.line != b->winograd.line || a->winograd.rounded != b->winograd.rounded ||
+         a->winograd.gauged != b->winograd.gauged))
         return false;
     if (a->kind == MD_FIXED && memcmp(&a->fixed, &b->fixed, sizeof a->fixed) != 0) return false;
     bool blocked_alike = same_blocks(a, b);

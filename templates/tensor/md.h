@@ -13,6 +13,7 @@ typedef struct {
     int tile, lanes;
     bool line;    /* the tile runs along one axis, and is not a square */
     bool rounded; /* each point is a matrix in the layout of MD_FIXED */
+    bool gauged;  /* the points are followed by each input channel's largest magnitude */
 } winograd_layout;
 
 typedef struct {

@@ -1,10 +1,10 @@
 /* Winograd's weights: [group][point][vector of output channels][input channel][lane], which a pass
- * reads from start to end. */
+ * reads from start to end. Version 2 adds the gauges: [group][input channel]. */
 #pragma once
 #include "base/winograd_matrices.h"
 #include "tensor/md.h"
 
-/* What a format such as "winograd4x4v1_16o" names; a tile of 0 for any other format. */
+/* What a format such as "winograd4x4v2_16o" names; a tile of 0 for any other format. */
 winograd_layout winograd_layout_of(const char *format);
 void winograd_format(winograd_layout layout, text *out);
 
@@ -24,3 +24,7 @@ drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout la
 /* Transforms weights of any strided layout, on as many threads as pay. */
 drupe_status winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to,
                            float *points);
+
+/* Writes a gauge for each input channel of a group: the bits of the largest magnitude among its
+ * points. Version 1 has none stored, so this reads all its points. Rounded points give zeros. */
+void winograd_gauges(const drupe_md *md, const float *points, int64_t group, int32_t *gauges);

@@ -142,13 +142,9 @@ static void damage(char *text, const char *pieces) {
 
 /* A tag that is accepted names a layout whose own tag gives it again. */
 void test_tags(void) {
-    static const char *const tags[] = {"abcd",
-                                       "aBcd8b",
-                                       "nChw16c",
-                                       "OIhw4i16o4i",
-                                       "ABcd2b8a2b",
-                                       "int16v1_16ab",
-                                       "winograd6v1_8o_int16"};
+    static const char *const tags[] = {
+        "abcd",       "aBcd8b",       "nChw16c",           "OIhw4i16o4i",
+        "ABcd2b8a2b", "int16v1_16ab", "winograd4x4v2_16o", "winograd6v1_8o_int16"};
     char tag[80];
     strcpy(tag, PICK(tags));
     damage(tag, "abcdABCDnchwoiOIgGz0123456789999 -_%\n\xff");

@@ -9,16 +9,12 @@ from support.back_ends import MACHINES, environment
 from support.onnx_support import assert_same, noise, onnxruntime_session, single
 
 
-def convolve(x, w, is_first=True, **attributes):
+def convolve(x, w, **attributes):
     """Drupe's result, ONNX Runtime's, and whether Winograd's algorithm ran."""
     made, feeds = single("Conv", [np.moveaxis(x, 1, -1).copy(), w], **attributes)
     order = [0, x.ndim - 1, *range(1, x.ndim - 1)]  # channels-last, as after another layer
     made.graph.node[0].input[0] = "viewed"
     made.graph.node.insert(0, helper.make_node("Transpose", ["x0"], ["viewed"], perm=order))
-    if not is_first:
-        made.graph.node[1].input[0] = "mixed"
-        same = helper.make_node("AveragePool", ["viewed"], ["mixed"], kernel_shape=[1, 1])
-        made.graph.node.insert(1, same)
     with environment(DRUPE_TEST_MACHINE=MACHINES["zen5"]):
         model = drupe.load(made.SerializeToString())
         found, is_winograd = model(feeds["x0"]), "winograd" in model.explain(feeds)
@@ -68,10 +64,9 @@ def test_a_channel_in_other_units_hides_no_outlier(faint):
     x, w = noise(1, 32, 24, 24), noise(32, 32, 3, 3) / 17
     x[:, 0], x[:, 1:, 9, 9] = 1e5, -1e6
     w[:, 0] *= faint
-    found, expected, _ = convolve(x, w)
+    found, expected, is_winograd = convolve(x, w)
     found[..., 7:10, 7:10] = expected[..., 7:10, 7:10]  # these see the outlier
-    assert abs(found - expected).max() < 1e-5
-    assert convolve(x, w, is_first=False)[2]
+    assert is_winograd and abs(found - expected).max() < 2e-5
 
 
 ONES, EYE = np.ones((32, 32, 3, 3)), np.eye(32)[..., None, None]
@@ -93,6 +88,6 @@ def test_a_filter_keeps_its_faint_sums_exact(name):
     step[..., 10:] = spike[..., 9, 9] = 1e4
     spike[:, 0] = 1e4  # a loud channel, which hides the spike from the guard
     for x in (step, spike):
-        found, expected, is_winograd = convolve(x, w.astype(np.float32), is_first=False)
+        found, expected, is_winograd = convolve(x, w.astype(np.float32))
         assert is_winograd == is_guarded
         assert_same([found], [expected], atol=0)

@@ -56,7 +56,7 @@ class Node:
     name: str = ""
     fallback: Fallback | None = None  # only a foreign node has one
     pure: bool = True  # False if it may give other results for the same inputs, or has effects
-    exact: bool = False  # whether it must round as written: see passes/decisions.py and units.py
+    exact: bool = False  # whether it must round as written: see passes/decisions.py
     # Pairs of an output and the input whose dtype it has, where only a call shows that dtype.
     dtype_sources: tuple[tuple[int, int], ...] = ()
 

@@ -177,6 +177,25 @@ def test_sparse_and_wide_gradients_are_right_without_the_direct_algorithm(isa, c
     assert not any(is_direct(found, name, x, w, dy) for name in RESULTS[:3])
 
 
+@pytest.mark.parametrize("layout", ["any", "goihw", "gohwi"])
+@pytest.mark.parametrize("pruned", [0, 12])
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_channel_in_other_units_hides_no_outlier(isa, layout, pruned, backward):
+    rng = np.random.default_rng(5)
+    (x, _, dy), w = layer(rng, 64), noise(rng, 2, 32, 32, 3, 3)
+    read, filters = (dy, w.swapaxes(1, 2)) if backward else (x, w)
+    for group, channel in enumerate((3, 30)):
+        read[:, 32 * group + channel] *= 1e6
+        filters[group, :, channel] /= 1e6
+    read[:, 7::32, 5, 6], filters[:, :pruned] = 1e6, 0
+    passes = plan(x, MemoryDesc(w.shape, format=layout))
+    assert all("winograd" in each.impl for each in passes)
+    found, name = compute(passes, x, w, dy), RESULTS[backward]
+    errors = abs(found[name] - reference(x, w, dy)[name])
+    errors[..., 4:7, 5:8] = 0  # these see the outlier
+    assert errors.max() < 1e-3 and not is_direct(found, name, x, w, dy)
+
+
 def masked_no_data(rng, x, dy):
     x[:, :, 6:], dy[:, :, 5:] = -1e9, 0
 

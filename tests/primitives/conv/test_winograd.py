@@ -20,7 +20,7 @@ def lanes():
 
 
 def opaque(tile, block=None):
-    return f"winograd{tile}x{tile}v1_{block or lanes()}o"
+    return f"winograd{tile}x{tile}v2_{block or lanes()}o"
 
 
 def create(case, tile, src="nhwc", **options):
@@ -255,7 +255,9 @@ def test_descriptors_are_values():
     small, large = (MemoryDesc((20, 8, 3, 3), format=opaque(tile, 16)) for tile in (2, 4))
     assert large != MemoryDesc((20, 8, 3, 3), format=opaque(4, 8))
     assert len({small, large, MemoryDesc(small.dims), MemoryDesc(small.dims, format="oihw")}) == 4
-    assert (large.size, large.strides, large.inner_blocks) == (32 * 8 * 36 * 4, (), ())
+    assert (large.size, large.strides, large.inner_blocks) == ((32 * 36 + 1) * 8 * 4, (), ())
+    stored = MemoryDesc(large.dims, format="winograd4x4v1_16o")
+    assert stored != large and stored.size == 32 * 36 * 8 * 4 and "v1_16o" in repr(stored)
     assert {eval(repr(large)), pickle.loads(pickle.dumps(large))} == {large}
     weights = drupe.reorder(np.ones(large.dims, np.float32), large)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(weights)).data, weights.data)

@@ -36,10 +36,10 @@ def reference(x, w, padding, dilation=None):
     return sums.reshape(shape), np.broadcast_to(largest, sums.shape).reshape(shape)
 
 
-def convolve(form, x, w, layout="any", arrays=None, **options):
+def convolve(form, x, w, layout="any", arrays=None, version=2, **options):
     """With NaN in every gap and padding lane."""
     plain = ConvForward(MemoryDesc((1, 1, 1)), MemoryDesc((64, 1, 1))).query_md("weights")
-    weights = MemoryDesc(w.shape, format=f"winograd{form}v1_{plain.inner_blocks[0][1]}o")
+    weights = MemoryDesc(w.shape, format=f"winograd{form}v{version}_{plain.inner_blocks[0][1]}o")
     arrays, rng = {"src": x, **(arrays or {})}, np.random.default_rng(0)
     src = MemoryDesc(x.shape, format=layout)
     conv = ConvForward(src, weights, algorithm="auto", bias="bias" in arrays, **options)
@@ -162,3 +162,36 @@ def test_a_channel_whose_weights_are_zero_is_not_read(isa, form, value):
     x[:, 3], w[:, 3] = value * rng.random((12, 12)), 0
     expected, _ = reference(x, w, [(1, 1)] * 2)
     assert abs(convolve(form, x, w, padding=1) - expected).max() < 2e-5 * expected.std()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@given(seed=st.integers(0, 2**32), version=st.sampled_from([1, 2]))
+def test_channels_in_unlike_units_hide_no_outlier(isa, form, seed, version):
+    """An output errs as it would if each channel's units were taken out of its weights."""
+    rng = np.random.default_rng(seed)
+    src, weights, layout, padding, dilation = random_layer(rng, form)
+    x, w = noise(rng, *src), noise(rng, *weights)
+    for _ in range(6):
+        x[tuple(map(rng.integers, x.shape))] = 1e6
+    _, largest = reference(x, w, padding, dilation)
+    units = rng.choice(np.float32([1, 1, 1, 1e-3, 1e6, 1e9]), (src[1], *[1] * len(padding)))
+    x, w = x * units, w / units.reshape(-1, 1, weights[1 - len(src)], *units.shape[1:])
+    w = w.reshape(weights)
+    results = []
+    for threads in (1, int(rng.integers(2, 8))):
+        drupe.set_num_threads(threads)
+        options = {"version": version, "padding": padding, "dilation": dilation}
+        results.append(convolve(form, x, w, layout, **options))
+    np.testing.assert_array_equal(*results)
+    error = abs(results[0] - reference(x, w, padding, dilation)[0])
+    assert (error <= 1e-4 * np.sqrt(np.prod(weights[1 - len(src) :])) * largest).all()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_unlike_units_alone_leave_every_tile_transformed(isa, form):
+    """Powers of two change no bit, unless a tile is summed in another way."""
+    rng = np.random.default_rng(0)
+    x, w = rng.uniform(1, 2, (1, 21, 20, 20)).astype(np.float32), noise(rng, 16, 21, 3, 3)
+    units = 2 ** rng.integers(-20, 20, (21, 1, 1)).astype(np.float32)
+    scaled = convolve(form, x * units, w / units, padding=1)
+    np.testing.assert_array_equal(scaled, convolve(form, x, w, padding=1))

@@ -33,7 +33,7 @@ def lines(dims, tile):
         .query_md("weights")
         .inner_blocks[0][1]
     )
-    return MemoryDesc(dims, format=f"winograd{tile}v1_{lanes}o")
+    return MemoryDesc(dims, format=f"winograd{tile}v2_{lanes}o")
 
 
 def run(conv, **arrays):

@@ -20,7 +20,6 @@ from .norms import recognise_norms
 from .phases import define_phases
 from .prune import prune
 from .scans import stack_on_host
-from .units import mark_unlike_units
 
 PASSES: dict[str, Callable[[Graph], None]] = {
     "fold_constants": fold_constants,
@@ -47,4 +46,3 @@ def simplify(graph: Graph, without: Set[str]) -> None:
                 if name not in without:
                     rewrite(each)
             split_counted(each)
-        mark_unlike_units(graph)

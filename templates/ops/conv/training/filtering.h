@@ -71,6 +71,7 @@ typedef struct {
     int64_t chunk_stride;    /* from the inputs for one block's depth to the next's */
     int64_t rows[EDGE_SETS]; /* how many the batch has listed; with no edges, all that it has */
     tile_route *routes;
+    int32_t *discounts; /* of the slab's input channels: see winograd/magnitudes.h */
     direct_outputs direct;
     weights_block block;
     char *bias;
@@ -95,6 +96,9 @@ int64_t fetch_taps(fetch_list *list, const conv_view *view, const float *weights
 
 /* Whether each tap is other than zero in some filter. */
 bool reads_all_taps(const conv_view *view, const float *weights);
+
+/* Writes the discounts of a group's input channels. */
+void find_discounts(const conv_view *view, const float *weights, int64_t group, int32_t *discounts);
 
 /* The guard, in filtering_guard.c. */
 

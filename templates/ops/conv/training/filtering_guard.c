@@ -4,24 +4,28 @@
 #include "ops/conv/training/filtering.h"
 #include "ops/conv/winograd/magnitudes.h"
 
+static const pixel_set ALL_PIXELS = ((pixel_set)1 << POINTS) - 1;
+
 static int64_t pixel_bytes(const filtering_thread *t) { return t->room.pixel.pitch * ELEMENT; }
 
 void guard_open(filtering_thread *t, scratch_area *scratch) {
     const winograd_plan *plan = &t->plan->tiles;
     int64_t tiles = t->split->batch_tiles, outputs = tiles * plan->windows.outputs;
     t->routes = area_take(scratch, tiles, sizeof *t->routes);
+    t->discounts = area_take(scratch, plan->windows.channels, sizeof *t->discounts);
     t->direct.pixels = area_take(scratch, tiles * POINTS, pixel_bytes(t));
     t->direct.windows = area_take(scratch, outputs, sizeof *t->direct.windows);
     /* They are finished a whole line at a time. */
     t->direct.sums = area_take(scratch, outputs + LINE_SPAN, t->sums.row);
 }
 
-/* Those of `pixels` that have a channel whose magnitude is at least `least`. */
-static pixel_set reaching(const tile_walk *tile, pixel_set pixels, int32_t least) {
+/* Those of `pixels` that have a channel whose magnitude, less its discount, is at least `least`. */
+static pixel_set reaching(const tile_walk *tile, pixel_set pixels, const int32_t *discounts,
+                          int32_t least) {
     int64_t channels = tile->room->plan->windows.channels;
     for (pixel_set left = pixels; left; left &= left - 1) {
         const char *pixel = tile->pixels[__builtin_ctzll(left)];
-        if (pixel == tile->room->zeros || !pixel_reaches(pixel, channels, least))
+        if (pixel == tile->room->zeros || !pixel_reaches(pixel, discounts, channels, least))
             pixels ^= left & -left;
     }
     return pixels;
@@ -44,19 +48,31 @@ static void add_direct(filtering_thread *t, const tile_walk *tile, pixel_set out
         direct->windows[direct->outputs++] = first + __builtin_ctzll(outputs) * pixel_bytes(t);
 }
 
+/* Those of `outputs` whose windows come near enough to the tile's largest weighted magnitude. They
+ * all see one of `loud`, the pixels that reach `least` with no discount. */
+static pixel_set safe_when_weighted(const filtering_thread *t, const tile_walk *tile,
+                                    pixel_set outputs, pixel_set loud, int32_t least) {
+    if (!(outputs & ~seeing(reaching(tile, loud, t->discounts, least)))) return outputs;
+    int32_t largest = largest_weighted((const void *const *)tile->pixels, POINTS, t->discounts,
+                                       t->plan->tiles.windows.channels);
+    return outputs & seeing(reaching(tile, ALL_PIXELS, t->discounts, least_beside(largest)));
+}
+
 tile_route guard_route(filtering_thread *t, const tile_walk *tile, uint32_t largest) {
     const winograd_plan *plan = &t->plan->tiles;
     int32_t least = least_beside((int32_t)largest);
     pixel_set witnesses = 0;
     for (int i = 0; i < plan->windows.witness_count; i++)
         witnesses |= (pixel_set)1 << plan->windows.witnesses[i];
-    if (largest >= LEAST_NORMAL && reaching(tile, witnesses, least) == witnesses)
+    if (largest >= LEAST_NORMAL && reaching(tile, witnesses, t->discounts, least) == witnesses)
         return (tile_route){.row = t->rows[0]};
 
     pixel_set outputs = outputs_of(plan, &tile->box, tile->at);
     if (largest < LEAST_NORMAL) return (tile_route){NO_ROW, .empty = outputs};
-    pixel_set nonzero = reaching(tile, ((pixel_set)1 << POINTS) - 1, LEAST_NORMAL);
-    pixel_set safe = outputs & seeing(reaching(tile, nonzero, least));
+    const int32_t *no_discounts = (const int32_t *)t->room.zeros;
+    pixel_set nonzero = reaching(tile, ALL_PIXELS, no_discounts, LEAST_NORMAL);
+    pixel_set loud = reaching(tile, nonzero, no_discounts, least);
+    pixel_set safe = safe_when_weighted(t, tile, outputs & seeing(loud), loud, least);
     /* A row of the points costs as much as a few direct outputs. */
     if (__builtin_popcountll(safe) * MOST_TILE_TAPS <= POINTS) safe = 0;
     pixel_set empty = outputs & ~seeing(nonzero), direct = outputs & ~empty & ~safe;

@@ -17,9 +17,13 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     filtering_thread t;
     filtering_open(&t, job->plan, &job->split, scratch);
     t.room.data = job->data, t.src = job->src, t.dst = job->dst;
+    int64_t group = -1;
     for (range tiles, vectors; grid_next(cursor, &tiles, &vectors);) {
         for (panel slab; vectors.begin < vectors.end; vectors.begin += slab.vectors) {
             slab = first_panel(&job->plan->tiles.shape.channels, vectors, job->split.slab_vectors);
+            if (slab.matrix != group)
+                find_discounts(&job->plan->view, job->data[DRUPE_ARG_WEIGHTS], group = slab.matrix,
+                               t.discounts);
             for (range batch = {tiles.begin, tiles.begin}; batch.end < tiles.end && !*job->gives_up;
                  batch.begin = batch.end) {
                 batch.end = min64(batch.begin + job->split.batch_tiles, tiles.end);

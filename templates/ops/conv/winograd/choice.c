@@ -91,6 +91,7 @@ static winograd_layout fastest_of(const conv_problem *problem, bool line, int fi
         winograd_layout layout = {tile, problem->kernels->lanes, .line = line};
         int64_t lines = line ? line_shape_of(&problem->weights, tile).lines : 1;
         layout.rounded = int16_rounds_points(problem, problem->ic * lines);
+        layout.gauged = !layout.rounded;
         winograd_shape shape = winograd_shape_of(problem, layout);
         double cycles = winograd_split_into(&shape, 1, 1).cycles;
         if (cycles < 0.95 * least) least = cycles, best = layout;

@@ -96,4 +96,4 @@ double multiply_cycles(const target *cpu, const backend *kernels, double rows, d
                        double passes);
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split); /* a thread's */
-drupe_status winograd_run(const winograd_plan *plan, void *const *data);
+drupe_status winograd_run(const winograd_plan *plan, const drupe_md *weights, void *const *data);

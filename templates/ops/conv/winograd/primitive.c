@@ -11,7 +11,8 @@ typedef struct {
 } winograd_forward;
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
-    return winograd_run(&((const winograd_forward *)base)->plan, data);
+    const winograd_forward *self = (const winograd_forward *)base;
+    return winograd_run(&self->plan, &self->problem.weights, data);
 }
 
 static void describe(const drupe_primitive *base, text *out) {

@@ -31,6 +31,7 @@ static void open_runner(runner *r, sorted_batch *batch, const winograd_plan *pla
     r->zeros = area_take(scratch, 1, pixel_bytes);
     r->discard = area_take(scratch, 1, pixel_bytes);
     r->bias = area_take(scratch, 1, pixel_bytes);
+    r->discounts = area_take(scratch, shape->channels.depth, sizeof *r->discounts);
     r->line_pixels = area_take(scratch, shape->line.lines * LINE_SPAN, sizeof *r->line_pixels);
     if (plan->src.staged || plan->dst.staged)
         r->src_stage = r->dst_stage = area_take(scratch, r->box_tiles * shape->points, pixel_bytes);
@@ -150,6 +151,7 @@ static void run_slab(const runner *r, range tiles) {
 
 typedef struct {
     const winograd_plan *plan;
+    const drupe_md *weights;
     void *const *data;
     winograd_split split;
 } winograd_job;
@@ -173,18 +175,19 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
                    channels->lanes * ELEMENT);
     }
 
-    int64_t phases = job->plan->shape.phases;
+    int64_t phases = job->plan->shape.phases, group = -1;
     for (range places, vectors; grid_next(cursor, &places, &vectors);) {
         for (; vectors.begin < vectors.end; vectors.begin += r.slab.vectors) {
             r.slab = first_panel(channels, vectors, split->slab_vectors);
+            if (r.slab.matrix != group) guard_group(&r, job->weights, group = r.slab.matrix);
             run_slab(&r, (range){places.begin * phases, places.end * phases});
         }
     }
 }
 
-drupe_status winograd_run(const winograd_plan *plan, void *const *data) {
+drupe_status winograd_run(const winograd_plan *plan, const drupe_md *weights, void *const *data) {
     if (md_element_count(&plan->dst.view) == 0) return DRUPE_OK;
-    winograd_job job = {.plan = plan, .data = data, .split = winograd_share(&plan->shape)};
+    winograd_job job = {plan, weights, data, winograd_share(&plan->shape)};
     TRY(grid_run(&job.split.threads, winograd_scratch(plan, &job.split), run_parts, &job));
     zero_padding(&plan->dst.view, data[DRUPE_ARG_DST]);
     return DRUPE_OK;

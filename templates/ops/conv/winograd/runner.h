@@ -32,6 +32,7 @@ typedef struct {
     char *src_stage, *dst_stage, *post_scratch;
     staged_pixel pixel;
     char *zeros, *discard, *bias; /* a pixel each: beyond src's edge, beyond dst's, and the bias */
+    int32_t *discounts;           /* of the slab's input channels: see magnitudes.h */
     const void **line_pixels;
     char *rounded; /* in fixed point: one point of each tile */
     int64_t *rounded_rows, box_tiles;
@@ -85,6 +86,9 @@ static inline const char *weights_of(const runner *r, int point, int64_t vector)
     return (const char *)r->data[DRUPE_ARG_WEIGHTS] +
            (vector * channels->lanes + r->slab.column) * channels->depth * ELEMENT;
 }
+
+/* Readies the guard for the slabs of a group. */
+void guard_group(runner *r, const drupe_md *weights, int64_t group);
 
 /* Adds a tile that has just been transformed to the batch: as its points or, if those would spoil
  * one of `outputs`, as its pixels. `largest` is what the transform found. */
