@@ -14,8 +14,9 @@ from .placement import keep_workers_apart, wait_for_idle_threads
 LEAST_ROUNDS = 5
 ROUNDS_WANTED = 12
 STEADY, PATIENCE = 0.04, 3  # a ratio with a greater spread gets up to this many times as long
-LONGEST_BLOCK = 0.02  # seconds, as are the next three
+LONGEST_BLOCK = 0.02  # seconds, as are the next four
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
+WARM_UP = 0.0025  # a core that has idled may keep its base clock for over a millisecond
 LONG_CALL = 0.01  # a call this long needs no warming up in every block
 SLOW_CALL = 0.5  # blocks this long get three rounds
 # After so many rounds, a contender this much slower than the best of its side is dropped.
@@ -83,10 +84,12 @@ def speedup(own: Timing, other: Timing) -> tuple[float, float]:
 
 
 def _time_block(run: Callable[[], object], seconds: float, warm_up: bool) -> float:
-    """The median time of a call. The warm-up wakes the pool and brings the data to the caches."""
-    end = perf_counter() + seconds
-    if warm_up:
+    """The median time of a call. The warm-up wakes the pool and the cores, and fills the caches."""
+    warm = perf_counter() + WARM_UP
+    while warm_up:
         run()
+        warm_up = perf_counter() < warm
+    end = perf_counter() + seconds
     samples: list[float] = []
     calls = 1
     while not samples or perf_counter() < end:
