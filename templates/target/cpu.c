@@ -127,13 +127,17 @@ static budgets budgets_of(const target *cpu) {
 
 void detect_cpu(target *host, machine model) {
     const int64_t *caches = model.caches;
+    bool is_early_zen = model.amd_family && model.amd_family < ZEN_3;
     *host = (target){
         .backend = &backend_avx2_twin,
         .cpu = "unknown",
         .l1 = caches[0] ? min64(caches[0], 256 << 10) : 32 << 10,
         .l2 = caches[1] ? clamp64(caches[1], 128 << 10, 16 << 20) : 512 << 10,
-        .slow_widening = model.amd_family && model.amd_family < ZEN_3,
-        .slow_words = model.amd_family && model.amd_family < ZEN_3,
+        .slow_widening = is_early_zen,
+        .slow_words = is_early_zen,
+        /* There at most four cores share a cache, and a line takes up to 200 ns to reach another.
+         */
+        .seam_cycles = is_early_zen ? 150 : 4,
     };
     host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);
     /* AMD's L3 serves a few cores, and quickly. That of Intel's servers is across a mesh. */

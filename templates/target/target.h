@@ -28,6 +28,7 @@ typedef struct {
     budgets budget;
     bool slow_widening; /* converting f16 holds up the FMAs */
     bool slow_words;    /* vpmaddwd multiplies no more in a cycle than the FMAs do */
+    int seam_cycles;    /* lost on each pixel of dst whose channels two threads write */
     int cpus;           /* in the affinity mask */
     bool full_teams;    /* wait for every worker, however busy the cores are */
     bool verbose;

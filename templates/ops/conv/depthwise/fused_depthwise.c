@@ -112,14 +112,18 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     }
 }
 
+/* A thread's cycles for each pixel of a row. */
 static double split_cost(const void *context, const grid *threads) {
     const conv_fused *self = context;
     const conv_axis *down = &self->depthwise.axes[HEIGHT];
     double rows = (double)div_up(threads->rows, threads->down) * down->stride;
     /* Threads that split an image both make the rows at their seam. */
     if (self->depthwise.axes[0].out % threads->down) rows += down->taps / 2;
-    return rows *
-           min64(div_up(threads->columns, threads->across) * self->slab, channel_count(self));
+    const channel_plan *first = &self->fill.view.channels;
+    int64_t channels =
+        min64(div_up(threads->columns, threads->across) * self->slab, channel_count(self));
+    double fmas = (double)channels / first->lanes * (first->depth + down->taps * down->taps);
+    return rows * (fmas / 2 + (threads->across > 1 ? self->base.target->seam_cycles : 0));
 }
 
 /* Splits the threads over dst's rows and its slabs of channels. */

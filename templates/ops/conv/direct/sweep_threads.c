@@ -43,13 +43,16 @@ static double split_cost(const void *context, const grid *threads) {
     double weights = width * channels->lanes * channels->layers * taps * depth;
     weights *= (double)div_up((int64_t)height, output_pixels(plan->view.axes)); /* in a batch */
     if (granule > 1) return fmas + (src + weights) / 4; /* whole slabs have no thin tile or seam */
-    double seams = threads->across > 1 ? height * 4 : 0;
+    double seams = threads->across > 1 ? height * plan->view.cpu->seam_cycles : 0;
+    /* Sums that grow tap by tap write a line that straddles the seam many times. */
+    if (plan->cut == CUT_BY_TAP && (int64_t)width * channels->lanes % LINE) seams *= 1 + taps / 4;
     return fmas * (1 + 0.15 / width) + seams + (src + weights) / 4;
 }
 
 /* The threads of `count` problems, over their pixels and vectors. */
 static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     enum { GRAIN_CYCLES = 16000 }; /* worth taking over from another thread */
+    enum { PIXELS_OF_A_PIECE = 36 };
     const channel_plan *channels = &plan->view.channels;
     int64_t each = output_pixels(plan->view.axes), pixels = count * each;
     int64_t vectors = channels->matrices * channels->vectors;
@@ -69,6 +72,9 @@ static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     int64_t grains = (int64_t)(cycles / grid_threads(threads) / GRAIN_CYCLES) + 1;
     int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
     bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view);
+    /* The edges cut each grain into pieces anew, and those should still fill their tiles. */
+    int64_t pieces = channels->lanewise ? 1 : most_pieces(plan->view.axes, &plan->box, plan->cut);
+    if (pieces > 1) height = max64(height, pieces * PIXELS_OF_A_PIECE);
     if (!cheap_boxes) height = max64(height, plan->box.pixels);
     if (plan->route == DST_FROM_SUMS) height = plan->blocking.pixels;
     if (!plan->in_phases || split.granule > 1) threads->row_grain = div_up(height, split.granule);
