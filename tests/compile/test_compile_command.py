@@ -82,3 +82,13 @@ def test_a_refusal_names_its_cause_and_writes_nothing(made, options, cause, tmp_
     assert compile_model(made, tmp_path, "m", *options) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("stem", ["features", "stdio", "time", "3d"])
+def test_a_default_name_suits_c(stem, tmp_path):
+    (tmp_path / f"{stem}.onnx").write_bytes(SUM.SerializeToString())
+    out = tmp_path / "out"
+    assert main(["compile", str(tmp_path / f"{stem}.onnx"), "--out", str(out), "-i", "a=4"]) == 0
+    lines = "#include <stdio.h>", "#include <time.h>", f'#include "model_{stem}.h"'
+    (tmp_path / "main.c").write_text("\n".join([*lines, "FILE *file; struct tm when;\n"]))
+    run("cc", f"-I{out}", "-fsyntax-only", tmp_path / "main.c")

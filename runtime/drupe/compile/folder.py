@@ -33,6 +33,12 @@ _EXPORTS = (
     *("model", "tensor", "observer", "create", "destroy", "call", "begin", "finish", "watch"),
     *("run", "run_list", "seed", "set_num_threads", "get_num_threads", "last_error", "description"),
 )
+# C's headers, and those that libc's include. A model's header of such a name would hide one.
+_LIBC_HEADERS = (
+    "alloca assert complex ctype endian errno features fenv float inttypes limits locale math "
+    "pthread sched setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string "
+    "strings threads time unistd wchar"
+)
 _FLAGS = (
     *(flag for flag in C_FLAGS if not flag.startswith(("-W", "-O", "-fcf"))),
     *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
@@ -49,7 +55,7 @@ _SELDOM_RUN = re.compile(
 
 def default_name(path: Path) -> str:
     name = text.identifier(path.stem, ("DRUPE", "COMPILED", "SPECIALIZED"), "model")
-    return f"model_{name}" if name[0].isdecimal() else name
+    return f"model_{name}" if name[0].isdecimal() or name in _LIBC_HEADERS.split() else name
 
 
 def check_name(name: str) -> None:
