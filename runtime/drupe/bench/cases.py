@@ -46,7 +46,7 @@ class Case:
     @property
     def flops(self) -> int:
         """The operations of the direct algorithm; 0 where arithmetic is not the point."""
-        return 0
+        return getattr(self.shape, "flops", 0)
 
     @property
     def bytes(self) -> int:

@@ -33,10 +33,6 @@ class MatMulCase(Case):
     algorithm: str = "direct"
     precision: str = "f32"
 
-    @property
-    def flops(self) -> int:
-        return self.shape.flops
-
     def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
         count, m, k, n = self.shape.count, self.shape.m, self.shape.k, self.shape.n
         inputs: dict[str, Dims] = {"src": (count, m, k), "weights": (count, k, n), "bias": (n,)}

@@ -14,7 +14,7 @@ from ...primitives.matmul import MatMul
 from ...primitives.post_ops import Eltwise
 from ...primitives.primitive import Primitive
 from ...shapes import ConvShape, parse_shape
-from ..cases import Array, Case, Contender, Dims, Suite, Tensors, spelled
+from ..cases import Array, Case, Contender, Dims, Suite, Tensors
 from ..sides import own as ours
 from . import matmul
 from .layers import networks
@@ -32,10 +32,6 @@ class NarrowCase(Case):
     layout: str = "nhwc"
 
     precisions = ("bf16", "int8")
-
-    @property
-    def flops(self) -> int:
-        return self.shape.flops
 
     @property
     def bytes(self) -> int:
@@ -92,7 +88,7 @@ class NarrowCase(Case):
         options: Any = {"bias": True, "post_ops": [Eltwise("relu")], "dst_dtype": data}
         if not isinstance(s, ConvShape):
             return MatMul(MemoryDesc(dims["src"], data), weights, **options)
-        src = MemoryDesc(dims["src"], data, spelled(self.layout, len(s.size)))
+        src = ours.activations(dims["src"], self.layout, data)
         return ConvForward(src, weights, **ours.geometry(s), **options)
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:

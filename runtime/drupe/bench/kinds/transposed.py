@@ -9,7 +9,7 @@ import numpy as np
 from ...descriptor import MemoryDesc
 from ...primitives.convolution import ConvTranspose
 from ...shapes import TransposedShape, parse_shape
-from ..cases import Case, Contender, Dims, Suite, Tensors, spelled
+from ..cases import Case, Contender, Dims, Suite, Tensors
 from ..sides import own as ours
 
 
@@ -17,10 +17,6 @@ from ..sides import own as ours
 class TransposedCase(Case):
     shape: TransposedShape
     layout: str = "nhwc"
-
-    @property
-    def flops(self) -> int:
-        return self.shape.flops
 
     def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
         s = self.shape
@@ -48,7 +44,7 @@ class TransposedCase(Case):
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         s = self.shape
-        src = MemoryDesc(s.src_dims, format=spelled(self.layout, len(s.size)))
+        src = ours.activations(s.src_dims, self.layout)
         options = ours.geometry(s)
         options["output_padding"] = s.output_padding
         primitive = ConvTranspose(src, MemoryDesc(s.weights_dims), bias=True, **options)

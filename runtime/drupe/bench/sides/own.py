@@ -9,7 +9,7 @@ import drupe
 from ..._library import ffi
 from ...primitives.primitive import Primitive
 from ...shapes import ConvShape, GRUShape, LSTMShape
-from ..cases import Case, Contender, Tensors
+from ..cases import Case, Contender, Dims, Tensors, spelled
 
 
 def prepare(threads: int) -> str:
@@ -51,6 +51,11 @@ def bound(
         return {name: tensors[name].numpy() for name in case.tensors()[1]}
 
     return Contender(primitives[0].impl, runs[0] if len(runs) == 1 else run_all, results)
+
+
+def activations(dims: Dims, layout: str, dtype: str = "f32") -> drupe.MemoryDesc:
+    """`layout` is one of LAYOUTS, whatever the number of spatial axes."""
+    return drupe.MemoryDesc(dims, dtype, spelled(layout, len(dims) - 2))
 
 
 def geometry(shape: ConvShape) -> dict[str, Any]:

@@ -10,14 +10,14 @@ import drupe
 
 from ... import sides
 from ...cases import Contender, Tensors, spelled
-from ...sides.own import bound, geometry, recurrent_passes
+from ...sides.own import activations, bound, geometry, recurrent_passes
 from .case import LayerCase
 
 
 def plan(case: LayerCase, bias: bool = True, post_ops: Sequence[Any] = ()) -> drupe.ConvForward:
     shape = case.conv
     return drupe.ConvForward(
-        drupe.MemoryDesc(shape.src_dims, format=spelled(case.layout, len(shape.size))),
+        activations(shape.src_dims, case.layout),
         drupe.MemoryDesc(shape.weights_dims),
         bias=bias,
         post_ops=post_ops,
@@ -74,12 +74,8 @@ def create(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
 
 
 def reorder(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
-    src, dst = (
-        drupe.Memory(
-            drupe.MemoryDesc(case.conv.src_dims, format=spelled(layout, len(case.conv.size)))
-        )
-        for layout in (case.layout, case.to_layout)
-    )
+    src = drupe.Memory(activations(case.conv.src_dims, case.layout))
+    dst = drupe.Memory(activations(case.conv.src_dims, case.to_layout))
     drupe.reorder(inputs["src"], src)
     run = partial(drupe.reorder, src, dst)
     yield Contender("drupe.reorder", run, lambda: {"dst": run().numpy()})
