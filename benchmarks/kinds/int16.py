@@ -1,9 +1,8 @@
 """Layers and models with `precision="int16"`, beside the peer in f32."""
 
-from dataclasses import replace
-
 from drupe.bench.cases import Case, Suite
-from drupe.bench.kinds.layers import LayerCase, networks
+from drupe.bench.kinds.layers import Task, networks
+from drupe.bench.kinds.layers.suites import DENSE_3X3, layer_cases
 from drupe.bench.kinds.matmul import MatMulCase, ProductShape
 from drupe.bench.kinds.onnx_models import (
     FOLDER_VARIABLE,
@@ -15,7 +14,6 @@ from drupe.bench.kinds.recurrent import STREAMING, RecurrentCase, grus
 from drupe.errors import InvalidArgument
 from drupe.shapes import LSTMShape
 
-_LAYERS = networks.both_networks()
 _PRODUCTS = (
     *((1, 2048, 1000), (16, 1024, 1000), (49, 768, 3072), (128, 384, 1536), (197, 384, 1152)),
     *((197, 1536, 384), (1500, 384, 384), (4096, 128, 128), (333, 257, 131), (1024, 1024, 1024)),
@@ -23,23 +21,14 @@ _PRODUCTS = (
 
 
 def _pointwise() -> list[Case]:
-    layers = [
-        LayerCase(name, replace(shape, batch=batch), precision="int16")
-        for batch in (1, 8)
-        for name, shape in _LAYERS
+    wide = [
+        (name, shape)
+        for name, shape in networks.both_networks()
         if shape.kernel == (1, 1) and min(shape.channels, shape.out_channels) >= 128
     ]
+    layers = layer_cases(Task.FORWARD, wide, precision="int16")()
     shapes = [ProductShape(*sizes) for sizes in _PRODUCTS]
     return [*layers, *(MatMulCase(str(shape), shape, precision="int16") for shape in shapes)]
-
-
-def _squares() -> list[Case]:
-    return [
-        LayerCase(name, replace(shape, batch=batch), algorithm="auto", precision="int16")
-        for batch in (1, 8)
-        for name, shape in _LAYERS
-        if shape.kernel == (3, 3) and shape.stride == (1, 1) and shape.groups == 1
-    ]
 
 
 def _models() -> list[Case]:
@@ -64,7 +53,7 @@ SUITES = [
     Suite(
         "int16-3x3",
         'ResNet-50\'s 3x3 of stride 1 with algorithm="auto", in int16, batch 1 and 8',
-        _squares,
+        layer_cases(Task.FORWARD, DENSE_3X3, algorithm="auto", precision="int16"),
         {"onednn": (3.6, 3.0)},
         with_vnni=(4.2, 3.3),
     ),

@@ -10,7 +10,7 @@ from ...descriptor import NUMPY_DTYPES
 from ...shapes import GRUShape, LSTMShape, parse_shape
 from ..cases import Case, Contender, Dims, Suite, Tensors
 from ..sides import own as ours
-from .layers import LayerCase, Task
+from .layers import LayerCase, Task, networks
 from .layers.reference import Exact, RecurrentLayer, logistic, recurrent
 
 
@@ -134,19 +134,8 @@ def grus(sizes: Mapping[str, Dims], training: bool = False, precision: str = "f3
     ]
 
 
-# Steps, sequences, inputs, cells and directions.
-STREAMING = {
-    "stream.53-256": (50, 1, 53, 256, 2),
-    "stream.64-64": (100, 1, 64, 64),
-    "stream.128-128": (1, 1, 128, 128),
-    "stream.256-384": (100, 1, 256, 384),
-    "stream.512-1024": (20, 1, 512, 1024),
-}
-_BATCHED = {
-    "batch.53-256": (50, 16, 53, 256, 2),
-    "batch.512-512": (25, 4, 512, 512),
-    "batch.128-128": (40, 32, 128, 128),
-}
+STREAMING = networks.STREAMING | {"stream.512-1024": (20, 1, 512, 1024)}
+_BATCHED = networks.BATCHED | {"batch.128-128": (40, 32, 128, 128)}
 
 SUITES = [
     Suite(

@@ -5,8 +5,21 @@ from collections.abc import Iterable, Iterator
 from math import exp, log, prod
 
 from ....shapes import ConvShape
+from ...cases import Dims
 
 Layer = tuple[str, ConvShape]
+
+# Of both LSTMs and GRUs: steps, sequences, inputs, cells and directions.
+STREAMING: dict[str, Dims] = {
+    "stream.53-256": (50, 1, 53, 256, 2),
+    "stream.64-64": (100, 1, 64, 64),
+    "stream.128-128": (1, 1, 128, 128),
+    "stream.256-384": (100, 1, 256, 384),
+}
+BATCHED: dict[str, Dims] = {
+    "batch.53-256": (50, 16, 53, 256, 2),
+    "batch.512-512": (25, 4, 512, 512),
+}
 
 
 def conv(

@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import Any
 
 from ....shapes import ConvShape, LSTMShape
-from ...cases import Suite
+from ...cases import Dims, Suite
 from . import networks
 from .case import LayerCase, Network, Task
-from .networks import Layer, conv, distinct
+from .networks import STREAMING, Layer, conv, distinct
 
 
-def _cases(
+def layer_cases(
     task: Task, layers: Iterable[Layer], batches: Iterable[int] = (1, 8), **options: Any
 ) -> Callable[[], list[LayerCase]]:
     shapes = distinct(layers)
@@ -48,11 +48,11 @@ def _random(count: int = 200, seed: int = 1) -> Iterator[LayerCase]:
     return (LayerCase(*layer, Task.FORWARD) for layer in networks.random_layers(count, seed))
 
 
-def _lstms(task: Task, shapes: Mapping[str, LSTMShape]) -> Callable[[], list[LayerCase]]:
-    return lambda: [LayerCase(name, shape, task) for name, shape in shapes.items()]
+def _lstms(task: Task, sizes: Mapping[str, Dims]) -> Callable[[], list[LayerCase]]:
+    return lambda: [LayerCase(name, LSTMShape(*size), task) for name, size in sizes.items()]
 
 
-def _models(
+def model_cases(
     task: Task, names: Iterable[str], batch: int = 1, **options: Any
 ) -> Callable[[], list[LayerCase]]:
     return lambda: [LayerCase(name, Network(name, batch), task, **options) for name in names]
@@ -64,26 +64,16 @@ _ALL_POINTWISE = [*_POINTWISE, *networks.odd_channels()]
 _COMPUTE_BOUND = [layer for layer in _pointwise(networks.resnet50()) if layer[1].channels >= 256]
 _WIDE = [layer for layer in _COMPUTE_BOUND if layer[1].out_channels >= 256]
 _SPATIAL = [layer for layer in _NETWORKS if layer not in _POINTWISE]
-_DENSE_3X3 = [(n, s) for n, s in networks.resnet50() if s.kernel == (3, 3) and s.stride == (1, 1)]
+DENSE_3X3 = [(n, s) for n, s in networks.resnet50() if s.kernel == (3, 3) and s.stride == (1, 1)]
 _TINY = [("tiny.1x1", conv(8, 4, 8)), ("tiny.3x3", conv(4, 6, 8, kernel=3))]
-_STREAMING = {
-    "stream.53-256": LSTMShape(50, 1, 53, 256, 2),
-    "stream.64-64": LSTMShape(100, 1, 64, 64),
-    "stream.128-128": LSTMShape(1, 1, 128, 128),
-    "stream.256-384": LSTMShape(100, 1, 256, 384),
-}
-_BATCHED = {
-    "batch.53-256": LSTMShape(50, 16, 53, 256, 2),
-    "batch.512-512": LSTMShape(25, 4, 512, 512),
-    "batch.650-650": LSTMShape(35, 20, 650, 650),
-}
+_BATCHED = networks.BATCHED | {"batch.650-650": (35, 20, 650, 650)}
 _MODELS = ("resnet50", "mobilenetv2")
 
 SUITES = (
     Suite(
         "1x1",
         "1x1 forward: ResNet-50, MobileNetV2 and odd channel counts, batch 1 and 8",
-        _cases(Task.FORWARD, _ALL_POINTWISE),
+        layer_cases(Task.FORWARD, _ALL_POINTWISE),
         {"onednn": (1.0, 0.95)},
         seconds=0.1,
     ),
@@ -91,7 +81,7 @@ SUITES = (
         Suite(
             f"{name}-1x1",
             f"1x1 forward: {title} alone, batch 1",
-            _cases(Task.FORWARD, _pointwise(layers), [1]),
+            layer_cases(Task.FORWARD, _pointwise(layers), [1]),
             {"onednn": (1.0, 0.95)},
             seconds=0.15,
             in_all=False,
@@ -105,14 +95,14 @@ SUITES = (
     Suite(
         "wide-1x1",
         'those 1x1 with 256 or more channels on each side, with algorithm="auto"',
-        _cases(Task.FORWARD, _WIDE, algorithm="auto"),
+        layer_cases(Task.FORWARD, _WIDE, algorithm="auto"),
         {"onednn": (1.08, 1.0)},
         seconds=0.15,
     ),
     Suite(
         "wide-1x1-training",
         "their three passes, batch 8",
-        _cases(Task.TRAINING, _WIDE, [8], algorithm="auto"),
+        layer_cases(Task.TRAINING, _WIDE, [8], algorithm="auto"),
         {"onednn": (1.1, None)},
         seconds=0.15,
         in_all=False,
@@ -120,7 +110,7 @@ SUITES = (
     Suite(
         "1x1-training",
         "1x1 forward, backward data and backward weights, batch 8",
-        _cases(Task.TRAINING, _POINTWISE, [8]),
+        layer_cases(Task.TRAINING, _POINTWISE, [8]),
         {"onednn": (1.03, 0.95)},
         seconds=0.15,
     ),
@@ -133,27 +123,27 @@ SUITES = (
     Suite(
         "spatial",
         "forward: ResNet-50's 3x3 and 7x7, MobileNetV2's depthwise, batch 1 and 8",
-        _cases(Task.FORWARD, _SPATIAL),
+        layer_cases(Task.FORWARD, _SPATIAL),
         {"onednn": (1.05, 0.95)},
         seconds=0.15,
     ),
     Suite(
         "spatial-training",
         "the three passes of those layers, batch 8",
-        _cases(Task.TRAINING, _SPATIAL, [8]),
+        layer_cases(Task.TRAINING, _SPATIAL, [8]),
         {"onednn": (1.0, None)},
         seconds=0.15,
     ),
     Suite(
         "winograd",
         'ResNet-50\'s 3x3 of stride 1 with algorithm="auto", batch 1 and 8',
-        _cases(Task.FORWARD, _DENSE_3X3, algorithm="auto"),
+        layer_cases(Task.FORWARD, DENSE_3X3, algorithm="auto"),
         {"onednn": (1.5, 1.2)},
     ),
     Suite(
         "winograd-training",
         'the three passes of those layers with algorithm="training", batch 8 and 32',
-        _cases(Task.TRAINING, _DENSE_3X3, [8, 32], algorithm="training"),
+        layer_cases(Task.TRAINING, DENSE_3X3, [8, 32], algorithm="training"),
         {"onednn": (1.8, 1.4)},
     ),
     Suite(
@@ -169,7 +159,7 @@ SUITES = (
     Suite(
         "lstm-streaming",
         "LSTM inference, batch 1",
-        _lstms(Task.LSTM, _STREAMING),
+        _lstms(Task.LSTM, STREAMING),
         {"onednn": (1.6, 1.2)},
         seconds=0.4,
     ),
@@ -183,21 +173,21 @@ SUITES = (
     Suite(
         "lstm-training",
         "LSTM forward and backward, all those shapes",
-        _lstms(Task.LSTM_TRAINING, _STREAMING | _BATCHED),
+        _lstms(Task.LSTM_TRAINING, STREAMING | _BATCHED),
         {"onednn": (1.3, 1.0)},
         seconds=0.4,
     ),
     Suite(
         "create",
         "creating a convolution of a new shape",
-        _cases(Task.CREATE, _NETWORKS[::5], [1]),
+        layer_cases(Task.CREATE, _NETWORKS[::5], [1]),
         {"onednn": (10.0, None)},
         seconds=0.1,
     ),
     Suite(
         "epilogue",
         "bias, sum and ReLU over the bare convolution: ResNet-50's compute-bound 1x1",
-        _cases(Task.EPILOGUE, _COMPUTE_BOUND, [1]),
+        layer_cases(Task.EPILOGUE, _COMPUTE_BOUND, [1]),
         {"bare": (None, 1 / 1.05)},
         seconds=0.2,
     ),
@@ -207,39 +197,39 @@ SUITES = (
     Suite(
         "channels-first",
         "drupe.conv on plain nchw arrays: the 1x1 layers, batch 1 and 8",
-        _cases(Task.CALL, _ALL_POINTWISE, layout="nchw"),
+        layer_cases(Task.CALL, _ALL_POINTWISE, layout="nchw"),
         {"torch": (1.0, None)},
         seconds=0.08,
     ),
     Suite(
         "tiny-layer",
         "a call of drupe.Conv on a tiny image",
-        _cases(Task.LAYER, _TINY, [1], layout="nchw"),
+        layer_cases(Task.LAYER, _TINY, [1], layout="nchw"),
         {"torch": (None, 1.0)},
     ),
     Suite(
         "tiny-bound",
         "a bound call on a tiny image",
-        _cases(Task.FORWARD, _TINY, [1], layout="nchw"),
+        layer_cases(Task.FORWARD, _TINY, [1], layout="nchw"),
         {"torch": (None, 4.0)},
     ),
     Suite(
         "convert",
         "drupe.torch.convert: ResNet-50 and MobileNetV2 inference, batch 1",
-        _models(Task.MODEL, _MODELS),
+        model_cases(Task.MODEL, _MODELS),
         {"torch": (None, 1.0)},
         seconds=1.5,
     ),
     Suite(
         "convert-training",
         "drupe.torch.convert: a training step of ResNet-50, batch 8",
-        _models(Task.MODEL_TRAINING, _MODELS[:1], batch=8),
+        model_cases(Task.MODEL_TRAINING, _MODELS[:1], batch=8),
         {"torch": (None, 1.0)},
     ),
     Suite(
         "convert-training-18",
         "the same with ResNet-18, which is quicker",
-        _models(Task.MODEL_TRAINING, ["resnet18"], batch=8),
+        model_cases(Task.MODEL_TRAINING, ["resnet18"], batch=8),
         {"torch": (None, 1.0)},
         in_all=False,
     ),
@@ -247,7 +237,7 @@ SUITES = (
         Suite(
             f"{name}-step",
             f'a training step of {title} with layers="all" and algorithm="training", batch 8',
-            _models(Task.MODEL_TRAINING, [name], batch=8, algorithm="training"),
+            model_cases(Task.MODEL_TRAINING, [name], batch=8, algorithm="training"),
             {"torch": (None, target)},
             seconds=1.5,
         )
@@ -259,19 +249,19 @@ SUITES = (
     Suite(
         "torch-lstm",
         "drupe.torch.LSTM, inference",
-        _lstms(Task.MODEL, _STREAMING | _BATCHED),
+        _lstms(Task.MODEL, STREAMING | _BATCHED),
         {"torch": (1.3, None)},
     ),
     Suite(
         "torch-lstm-training",
         "drupe.torch.LSTM, forward and backward",
-        _lstms(Task.MODEL_TRAINING, _STREAMING | _BATCHED),
+        _lstms(Task.MODEL_TRAINING, STREAMING | _BATCHED),
         {"torch": (1.3, None)},
     ),
     Suite(
         "freeze",
         "drupe.torch.freeze: ResNet-50 and MobileNetV2, batch 1",
-        _models(Task.MODEL_FROZEN, _MODELS),
+        model_cases(Task.MODEL_FROZEN, _MODELS),
         {"torch": (None, 1.5), "onnxruntime": (None, 1.2)},
         seconds=1.5,
     ),
