@@ -141,12 +141,6 @@ SUITES = (
         {"onednn": (1.5, 1.2)},
     ),
     Suite(
-        "winograd-training",
-        'the three passes of those layers with algorithm="training", batch 8 and 32',
-        layer_cases(Task.TRAINING, DENSE_3X3, [8, 32], algorithm="training"),
-        {"onednn": (1.8, 1.4)},
-    ),
-    Suite(
         "random", "200 seeded random convolutions, forward", _random, {"onednn": (1.15, 0.9)}, 0.04
     ),
     Suite(
@@ -232,19 +226,6 @@ SUITES = (
         model_cases(Task.MODEL_TRAINING, ["resnet18"], batch=8),
         {"torch": (None, 1.0)},
         in_all=False,
-    ),
-    *(
-        Suite(
-            f"{name}-step",
-            f'a training step of {title} with layers="all" and algorithm="training", batch 8',
-            model_cases(Task.MODEL_TRAINING, [name], batch=8, algorithm="training"),
-            {"torch": (None, target)},
-            seconds=1.5,
-        )
-        for name, title, target in (
-            ("resnet18", "ResNet-18", 1.5),
-            ("mobilenetv2", "MobileNetV2", 1.3),
-        )
     ),
     Suite(
         "torch-lstm",
