@@ -7,7 +7,7 @@ from drupe.bench.kinds.layers.suites import DENSE_3X3, layer_cases, model_cases
 SUITES = [
     Suite(
         "winograd-training",
-        'the three passes of those layers with algorithm="training", batch 8 and 32',
+        'the three passes of the suite winograd with algorithm="training", batch 8 and 32',
         layer_cases(Task.TRAINING, DENSE_3X3, [8, 32], algorithm="training"),
         {"onednn": (1.8, 1.4)},
     ),
