@@ -422,6 +422,13 @@ def test_the_algorithm_training(layout, isa, fallbacks):
     assert type(theirs) is nn.Conv2d
 
 
+def test_a_layers_misspelt_algorithm_is_refused():
+    layer = drupe.torch.Conv1d(1, 1, 1)
+    layer.algorithm = "train"
+    with pytest.raises(drupe.InvalidArgument, match="'direct' or 'training'"):
+        layer(torch.ones(1, 1, 1))
+
+
 def test_revert_gives_back_what_pytorchs_tools_know():
     normed = parametrizations.weight_norm(nn.ConvTranspose2d(3, 3, 1))
     layers = nn.Conv2d(3, 3, 1), nn.ReLU(), nn.Linear(3, 3), nn.LSTM(3, 3), nn.GRU(3, 3), normed
@@ -621,10 +628,3 @@ def test_runs_in_dataloader_workers():
         images, 2, num_workers=2, collate_fn=lambda batch: layer(torch.stack(batch)), timeout=60
     )
     assert torch.equal(torch.cat(list(loader)), expected)
-
-
-def test_a_layers_misspelt_algorithm_is_refused():
-    layer = drupe.torch.Conv1d(1, 1, 1)
-    layer.algorithm = "train"
-    with pytest.raises(drupe.InvalidArgument, match="'direct' or 'training'"):
-        layer(torch.ones(1, 1, 1))
