@@ -95,11 +95,12 @@ def test_every_rival_is_checked():
 
 
 def test_sides_alternate_and_the_fastest_rival_counts(monkeypatch):
-    clock, log = [0.0], []
+    clock, log, chance = [0.0], [], np.random.default_rng(0)
 
     def costing(label, seconds):
         def run():
-            clock[0] += seconds * (50 if len(log) % 37 == 0 else 1)  # now and then disturbed
+            # Disturbed at random, since a fixed period could hit the same side in every round.
+            clock[0] += seconds * (50 if chance.random() < 1 / 37 else 1)
             log.append(label)
 
         return Contender(label, run, dict)
