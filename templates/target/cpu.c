@@ -135,8 +135,7 @@ void detect_cpu(target *host, machine model) {
         .l2 = caches[1] ? clamp64(caches[1], 128 << 10, 16 << 20) : 512 << 10,
         .slow_widening = is_early_zen,
         .slow_words = is_early_zen,
-        /* There at most four cores share a cache, and a line takes up to 200 ns to reach another.
-         */
+        /* Those share a cache among four cores only, and a line takes 200 ns to reach others. */
         .seam_cycles = is_early_zen ? 150 : 4,
     };
     host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);

@@ -42,6 +42,9 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
     REQUIRE(!md_overlaps_itself(dst_md), "reorder: dst's strides make its elements overlap");
     REQUIRE(!md_buffers_overlap(src_md, src, dst_md, dst),
             "reorder: src and dst overlap in memory; reorder into another buffer");
+#ifndef WITHOUT_WINOGRAD
+    if (winograd_upgrade(src_md, src, dst_md, dst)) return DRUPE_OK;
+#endif
     if (md_is_opaque(src_md))
         return fail(DRUPE_UNSUPPORTED,
                     "reorder: src holds %s weights, which cannot be read back; keep the original "

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/quads.h"
 #include "target/target.h"
 #include "tensor/convert.h"
 #include "tensor/fixed.h"
@@ -132,19 +133,34 @@ static int64_t gauges_offset(const points_shape *shape, int64_t group) {
 /* Finds a group's gauges in its points. */
 static void measure(const points_shape *shape, const float *points, int64_t group,
                     int32_t *gauges) {
-    typedef int32_t four_words __attribute__((vector_size(16), aligned(4), may_alias));
-    const four_words *at = (const four_words *)(points + group * group_floats(shape));
-    const four_words *end = at + group_floats(shape) / 4;
+    const int_quad *at = (const int_quad *)(points + group * group_floats(shape));
+    const int_quad *end = at + group_floats(shape) / 4;
     memset(gauges, 0, shape->depth * sizeof *gauges);
     for (int64_t c = 0; at < end; c = c + 1 < shape->depth ? c + 1 : 0) {
         for (int left = shape->layout.lanes; left; left -= OCTET, at += 2) {
-            four_words low = at[0] & INT32_MAX, high = at[1] & INT32_MAX;
-            typedef int64_t halves __attribute__((vector_size(16)));
-            halves above = (halves)((low > gauges[c]) | (high > gauges[c]));
-            if (!(above[0] | above[1])) continue; /* nearly always */
+            int_quad low = at[0] & INT32_MAX, high = at[1] & INT32_MAX;
+            if (!any_lane((low > gauges[c]) | (high > gauges[c]))) continue; /* nearly always */
             for (int l = 0; l < 4; l++) gauges[c] = max64(gauges[c], max64(low[l], high[l]));
         }
     }
+}
+
+static void append_gauges(const points_shape *shape, float *points) {
+    for (int64_t group = 0; group < shape->groups; group++)
+        measure(shape, points, group, (int32_t *)points + gauges_offset(shape, group));
+}
+
+bool winograd_upgrade(const drupe_md *from, const float *old, const drupe_md *to, float *points) {
+    if (to->kind != MD_WINOGRAD || !to->winograd.gauged) return false;
+    drupe_md first = *to;
+    first.winograd.gauged = false;
+    if (winograd_lay_out(&first, "dst", first.winograd) != DRUPE_OK || !md_equal(from, &first))
+        return false;
+    if (to->size == 0) return true;
+    points_shape shape = points_shape_of(to);
+    memcpy(points, old, from->size);
+    append_gauges(&shape, points);
+    return true;
 }
 
 void winograd_gauges(const drupe_md *md, const float *points, int64_t group, int32_t *gauges) {
@@ -319,7 +335,6 @@ drupe_status winograd_fill(const drupe_md *from, const float *weights, const dru
     if (shape.layout.rounded) return fill_rounded(&job, threads);
 #endif
     parallel(threads, fill_vectors, &job);
-    for (int64_t group = 0; shape.layout.gauged && group < shape.groups; group++)
-        measure(&shape, points, group, (int32_t *)points + gauges_offset(&shape, group));
+    if (shape.layout.gauged) append_gauges(&shape, points);
     return DRUPE_OK;
 }

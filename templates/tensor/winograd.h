@@ -25,6 +25,9 @@ drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout la
 drupe_status winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to,
                            float *points);
 
+/* Makes version 2 of a format from version 1. Returns false if the descriptors are not those. */
+bool winograd_upgrade(const drupe_md *from, const float *old, const drupe_md *to, float *points);
+
 /* Writes a gauge for each input channel of a group: the bits of the largest magnitude among its
  * points. Version 1 has none stored, so this reads all its points. Rounded points give zeros. */
 void winograd_gauges(const drupe_md *md, const float *points, int64_t group, int32_t *gauges);

@@ -189,3 +189,11 @@ def test_a_sample_of_mutants_is_caught(checker, kernels):
     assert {mutant.kind for mutant in mutants} == set(mutation.KINDS)
     assert outcomes.count("caught") > 0.7 * len(mutants)
     assert len(missed) <= outcomes.count("caught") // 50, missed
+
+
+def test_bochs_gets_a_stand_in_for_what_it_runs_wrongly(checker, kernels):
+    subject = next(
+        each for each in kernels.subjects if each.name == "bf16_rounding_gemm_8x32_avx512"
+    )
+    assert "vcvtne2ps2bf16" in subject.listing
+    assert not checker.check([subject], emulate=True)[0].fault

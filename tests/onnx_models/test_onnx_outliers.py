@@ -69,6 +69,52 @@ def test_a_channel_in_other_units_hides_no_outlier(faint):
     assert is_winograd and abs(found - expected).max() < 2e-5
 
 
+def with_zeros(w, where, factor=0):
+    w[where] *= factor
+    return w
+
+
+HOLES = {
+    "half of a channel": lambda w: with_zeros(w, np.s_[:16, 0]),
+    "a channel of one output": lambda w: with_zeros(w, np.s_[5, 0]),
+    "a channel of all outputs but one": lambda w: with_zeros(w, np.s_[1:, 0], 1e-6),
+    "a tap of one output": lambda w: with_zeros(w, np.s_[5, :, 2, 1]),
+    "a tap of one channel": lambda w: with_zeros(w, np.s_[:, 3, 2, 1]),
+    "a row of half the channels": lambda w: with_zeros(w, np.s_[:, :16, 2]),
+    "a faint row": lambda w: with_zeros(w, np.s_[:, :, 2], 1e-30),
+    "two blocks": lambda w: with_zeros(with_zeros(w, np.s_[:16, 16:]), np.s_[16:, :16]),
+    "a twentieth at random": lambda w: with_zeros(
+        w, np.random.default_rng(0).random(w.shape) < 0.05
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HOLES)
+def test_what_an_output_ignores_does_not_reach_it(name):
+    w = HOLES[name](noise(32, 32, 3, 3) / 17)
+    loud, no_data = noise(2, 1, 32, 24, 24)
+    loud[:, 0], loud[:, 1:, 9, 9], no_data[:, 3, 9:] = 1e5, -1e6, 1e20
+    for x in (loud, no_data):
+        found, expected, is_winograd = convolve(x, w)
+        terms = convolve(abs(x), abs(w))[1]
+        assert not is_winograd and (abs(found - expected) <= 1e-5 * terms).all()
+
+
+def test_a_zero_here_and_there_is_no_hole():
+    w = with_zeros(noise(32, 32, 3, 3), np.random.default_rng(0).random((32, 32, 3, 3)) < 0.005)
+    for whole, factor in (3, 0), (5, 1e-40), (np.s_[:, 4], 0), (np.s_[:, 6], 1e-6):
+        w[whole] *= factor
+    assert convolve(noise(1, 32, 24, 24), w)[2]
+
+
+@pytest.mark.parametrize("value", [np.inf, 3e38])
+def test_an_extreme_weight(value):
+    x, w = noise(1, 32, 24, 24) / 8, noise(32, 32, 3, 3)
+    w[2, 3, 1, 1] = value
+    found, expected, _ = convolve(x, w)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
 ONES, EYE = np.ones((32, 32, 3, 3)), np.eye(32)[..., None, None]
 KEPT = (np.arange(32) < 9)[:, None, None]
 FILTERS = {  # and whether the guard is enough for them

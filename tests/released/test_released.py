@@ -187,6 +187,10 @@ def test_pickled_winograd_weights(release):
             conv = drupe.ConvForward(x.desc, w.desc, algorithm=algorithm)
             got = conv.execute(src=x, weights=w)["dst"].numpy()
             np.testing.assert_allclose(got, expected, atol=1e-3)
+            newer = drupe.MemoryDesc(w.desc.dims, format=w.desc.format.replace("v1", "v2"))
+            conv = drupe.ConvForward(x.desc, newer, algorithm=algorithm)
+            again = conv.execute(src=x, weights=drupe.reorder(w, newer))["dst"].numpy()
+            np.testing.assert_array_equal(again, got)
 
 
 @only(RELEASES[1:])

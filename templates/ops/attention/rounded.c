@@ -7,9 +7,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/quads.h"
 #include "gemm/fixed.h"
 #include "ops/attention/attender.h"
-#include "ops/strided/quads.h"
 
 typedef uint32_t words __attribute__((vector_size(16), may_alias));
 

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/quads.h"
 #include "ops/index/walk.h"
-#include "ops/strided/quads.h"
 
 enum { DST, SRC, INDICES };
 

@@ -1,6 +1,6 @@
 #include "ops/sample/blend.h"
 
-#include "ops/strided/quads.h"
+#include "base/quads.h"
 
 enum { WIDE = 8 }; /* vectors that are summed at once */
 

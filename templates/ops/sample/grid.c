@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/quads.h"
 #include "ops/sample/blend.h"
-#include "ops/strided/quads.h"
 
 enum { SRC, GRID, DST };
 enum { RUN = 128, MOST_TAPS = 16, MOST_SIZE = 1 << 22 }; /* f32 holds half pixels up to 2^22 */

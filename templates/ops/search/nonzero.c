@@ -1,8 +1,8 @@
 /* Lists the nonzero elements, a line at a time, on one thread. */
 #include <string.h>
 
+#include "base/quads.h"
 #include "ops/search/search.h"
-#include "ops/strided/quads.h"
 
 enum { SRC, DST };
 enum { RUN = 256 }; /* elements that are searched before their indices are written */

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/quads.h"
 #include "ops/search/ranking.h"
 #include "ops/search/search.h"
-#include "ops/strided/quads.h"
 
 enum { BOXES, SCORES, DST };
 

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/quads.h"
 #include "ops/search/ranking.h"
 #include "ops/search/search.h"
-#include "ops/strided/quads.h"
 
 enum { SRC, DST, INDICES };
 enum { BLOCK = 16, SMALL_K = 8 }; /* the best of a small k are kept in order all along */

@@ -178,7 +178,7 @@ def test_sparse_and_wide_gradients_are_right_without_the_direct_algorithm(isa, c
 
 
 @pytest.mark.parametrize("layout", ["any", "goihw", "gohwi"])
-@pytest.mark.parametrize("pruned", [0, 12])
+@pytest.mark.parametrize("pruned", [np.s_[:0], np.s_[:12], np.s_[:8, 7]])
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_channel_in_other_units_hides_no_outlier(isa, layout, pruned, backward):
     rng = np.random.default_rng(5)
@@ -187,7 +187,7 @@ def test_a_channel_in_other_units_hides_no_outlier(isa, layout, pruned, backward
     for group, channel in enumerate((3, 30)):
         read[:, 32 * group + channel] *= 1e6
         filters[group, :, channel] /= 1e6
-    read[:, 7::32, 5, 6], filters[:, :pruned] = 1e6, 0
+    read[:, 7::32, 5, 6], filters[(slice(None), *np.index_exp[pruned])] = 1e6, 1e-40
     passes = plan(x, MemoryDesc(w.shape, format=layout))
     assert all("winograd" in each.impl for each in passes)
     found, name = compute(passes, x, w, dy), RESULTS[backward]

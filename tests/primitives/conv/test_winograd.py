@@ -263,6 +263,16 @@ def test_descriptors_are_values():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(weights)).data, weights.data)
 
 
+def test_version_1_can_be_reordered_to_version_2_of_the_same_tile():
+    w = np.random.default_rng(0).standard_normal((2, 20, 5, 3, 3), np.float32)
+    old = drupe.reorder(w, MemoryDesc(w.shape, format="winograd4x4v1_8o"))
+    newer = MemoryDesc(w.shape, format=opaque(4, 8))
+    np.testing.assert_array_equal(drupe.reorder(old, newer).data, drupe.reorder(w, newer).data)
+    for other in opaque(2, 8), opaque(4, 16):
+        with pytest.raises(drupe.Unsupported, match="cannot be read back"):
+            drupe.reorder(old, MemoryDesc(w.shape, format=other))
+
+
 def test_weights_cannot_be_read_back():
     weights = drupe.Memory(MemoryDesc((20, 8, 3, 3), format=opaque(4)))
     with pytest.raises(drupe.Unsupported, match="cannot be read back"):

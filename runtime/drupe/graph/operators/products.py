@@ -20,29 +20,54 @@ from ..ir import Node
 from .record import Trait, broadcast_size, computes, operator, require_f32
 from .windows import Axis, axes_of, taps
 
-_FAINT = 1e-3  # a weight, beside its output's largest
+# A weight is faint beside the largest of its output and its channel. Where none is negative, less
+# is needed, as a sum must not go below zero.
+_FAINT, _FAINT_UNSIGNED = 1e-4, 1e-3
+# The shares of faint weights that are no accident. Dense trained layers have up to 0.3% and 3%.
+_MOST_OF_ALL, _MOST_OF_A_CHANNEL = 1 / 64, 1 / 8
+_DEAD = 1e-7  # an output or a channel, beside the strongest
 
 
 def _is_selective(w: Operand) -> bool:
-    """Whether an output ignores a whole tap, as under a causal mask, or most input channels, as in
-    a filter bank. Winograd's guard takes an output to read its whole window, so it cannot see that.
+    """Whether outputs ignore parts of their windows, as pruned, masked or filter banks' weights do.
 
-    Where no weight is negative, a faint one counts as ignored too: a sum must not go below zero.
+    Winograd's guard takes an output to read its whole window, so it cannot protect those. A channel
+    that all outputs ignore does not count, nor does an output that ignores everything.
     """
 
     def find(array: Array) -> Array:
-        least = array.min()
-        # To ignore a tap, or most channels, takes at least a zero for each channel.
-        if least < 0 and np.count_nonzero(array == 0) < array.shape[1]:
+        outputs, channels = array.shape[:2]
+        sizes = abs(array).reshape(outputs, -1)
+        of_outputs = sizes.max(1, keepdims=True)
+        if not np.isfinite(of_outputs).all():
+            return np.array(True)
+        is_live = of_outputs > max(_DEAD * of_outputs.max(), np.finfo(sizes.dtype).tiny)
+        sizes *= np.divide(1, of_outputs, where=is_live, out=np.zeros_like(of_outputs))
+        of_channels = sizes.max(0).reshape(channels, -1).max(1)
+        is_read, taps = of_channels > _DEAD, sizes.shape[1] // channels
+        is_signed = array[0].min() < 0 or array.min() < 0
+        least = (_FAINT if is_signed else _FAINT_UNSIGNED) * of_channels * is_read
+        faint = sizes < least.repeat(taps)
+        faint[~is_live[:, 0]] = False
+        live, read = np.count_nonzero(is_live), np.count_nonzero(is_read)
+        if not live:
             return np.array(False)
-        sizes = abs(array).reshape(*array.shape[:2], -1)
-        reads = sizes > (_FAINT * sizes.max((1, 2), keepdims=True) if least >= 0 else 0)
-        reads = reads[reads.any((1, 2))]  # without pruned outputs
-        by_tap, channels = reads.any(1), reads.any(2)
-        return np.array(not by_tap.all() or (2 * channels.sum(1) < channels.any(0).sum()).any())
+        if np.count_nonzero(faint) > _MOST_OF_ALL * live * read * taps:
+            return np.array(True)
+        output, channel, tap = np.unravel_index(np.flatnonzero(faint), (outputs, channels, taps))
+        return np.array(
+            _most_often(channel) > _MOST_OF_A_CHANNEL * live * taps
+            or _most_often(output * channels + channel) == taps
+            or _most_often(output * taps + tap) == read
+            or _most_often(channel * taps + tap) == live
+        )
 
     has_taps = isinstance(w, Constant) and 0 not in w.shape and math.prod(w.shape[2:]) > 1
     return isinstance(w, Constant) and has_taps and bool(w.derived("selective", find).array)
+
+
+def _most_often(values: Array) -> int:
+    return int(np.bincount(values).max(initial=0))
 
 
 def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
@@ -203,7 +228,11 @@ def numpy_conv(x: Array, w: Array, bias: Array | None = None, **attributes: Any)
 @operator("Conv", numpy_conv, traits=Trait.SUMS, small_input=small_image)
 def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     require_f32(x, w, bias)
-    return convolve(b, node, x, w, bias, algorithm=_algorithm(b, node, w))
+    # Winograd's algorithm takes no other layers, so their weights need no look.
+    is_depthwise = node.attributes.get("group", 1) > 1 and w.shape[1:2] == (1,)
+    may_transform = 1 in (node.attributes.get("strides") or [1]) and not is_depthwise
+    algorithm = _algorithm(b, node, w if may_transform else None)
+    return convolve(b, node, x, w, bias, algorithm=algorithm)
 
 
 def numpy_conv_transpose(

@@ -51,8 +51,8 @@ static double split_cost(const void *context, const grid *threads) {
 
 /* The threads of `count` problems, over their pixels and vectors. */
 static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
-    enum { GRAIN_CYCLES = 16000 }; /* worth taking over from another thread */
-    enum { PIXELS_OF_A_PIECE = 36 };
+    enum { GRAIN_CYCLES = 16000 };   /* worth taking over from another thread */
+    enum { PIXELS_OF_A_PIECE = 36 }; /* a few of the tallest tiles */
     const channel_plan *channels = &plan->view.channels;
     int64_t each = output_pixels(plan->view.axes), pixels = count * each;
     int64_t vectors = channels->matrices * channels->vectors;

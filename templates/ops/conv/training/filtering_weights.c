@@ -103,10 +103,10 @@ bool reads_all_taps(const conv_view *view, const float *weights) {
     return true;
 }
 
-/* Raises each input channel's gauge to one output's taps. Returns whether any tap is not zero. */
+/* Raises each input channel's gauge to one output's taps. Returns false if all count as zeros. */
 static bool gauge_output(const drupe_md *md, const float *filters, const int64_t *tap_at,
                          int32_t *gauges) {
-    int32_t any = 0;
+    bool is_live = false;
     for (int64_t c = 0; c < md->dims[DEPTH_AXIS]; c++) {
         const float *filter = filters + md_axis_offset(md, DEPTH_AXIS, c);
         int32_t bits, largest = 0;
@@ -114,13 +114,13 @@ static bool gauge_output(const drupe_md *md, const float *filters, const int64_t
             memcpy(&bits, filter + tap_at[tap], sizeof bits);
             largest = max64(largest, bits & INT32_MAX);
         }
-        gauges[c] = max64(gauges[c], largest), any |= largest;
+        gauges[c] = max64(gauges[c], largest), is_live |= largest >= LEAST_NORMAL;
     }
-    return any;
+    return is_live;
 }
 
 /* The weights change from call to call, and one more pass over all of them would show in a step's
- * time. A channel's units show in every output that is not pruned, so a few stand for all. */
+ * time. So a few evenly spaced outputs stand for all, as units are common to them. */
 void find_discounts(const conv_view *view, const float *weights, int64_t group,
                     int32_t *discounts) {
     enum { OUTPUTS = 8 };
@@ -131,8 +131,9 @@ void find_discounts(const conv_view *view, const float *weights, int64_t group,
                       md_axis_offset(md, TAP_AXIS + WIDTH_AXIS, tap % WINOGRAD_TAPS);
     weights += md_axis_offset(md, OUTER_AXIS, group);
     memset(discounts, 0, md->dims[DEPTH_AXIS] * sizeof *discounts);
-    for (int64_t column = 0, read = 0; column < md->dims[COLUMN_AXIS] && read < OUTPUTS; column++)
-        read +=
-            gauge_output(md, weights + md_axis_offset(md, COLUMN_AXIS, column), tap_at, discounts);
+    for (int64_t column = 0, columns = md->dims[COLUMN_AXIS]; column < columns;) {
+        const float *filters = weights + md_axis_offset(md, COLUMN_AXIS, column);
+        column += gauge_output(md, filters, tap_at, discounts) ? div_up(columns, OUTPUTS) : 1;
+    }
     gauges_to_discounts(discounts, md->dims[DEPTH_AXIS]);
 }

@@ -52,11 +52,11 @@ static bool transform_is_safe(const runner *r, const void *const *pixels, pixel_
     int32_t least = least_beside(largest);
     /* Rounded points have fewer bits to spare, so their ratio is 8. */
     if (plan->shape.channels.kind.fixed) least = (int32_t)max64(least, largest - 3 * DOUBLING);
-    /* A discount only lowers a magnitude, so this settles both comparisons. It nearly always does.
-     */
+    /* The windows must meet a plain demand and a weighted one. This one implies both, and is nearly
+     * always met, so that the largest weighted magnitude need not be found. */
     if (all_windows_meet(r, pixels, outputs, (demand){r->discounts, least})) return true;
-    if (!all_windows_meet(r, pixels, outputs, (demand){(const int32_t *)r->zeros, least}))
-        return false;
+    const int32_t *no_discounts = (const int32_t *)r->zeros;
+    if (!all_windows_meet(r, pixels, outputs, (demand){no_discounts, least})) return false;
     largest = largest_weighted(pixels, plan->windows.lines * plan->shape.points, r->discounts,
                                plan->windows.channels);
     return all_windows_meet(r, pixels, outputs, (demand){r->discounts, least_beside(largest)});

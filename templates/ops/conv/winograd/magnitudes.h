@@ -7,6 +7,7 @@
 #pragma once
 #include <string.h>
 
+#include "base/quads.h"
 #include "ops/conv/views.h"
 
 enum {
@@ -26,29 +27,26 @@ static inline void gauges_to_discounts(int32_t *each, int64_t channels) {
         each[c] = max64((int64_t)strongest - each[c] - SAME_UNITS, 0);
 }
 
-typedef int32_t four_words __attribute__((vector_size(16), aligned(4), may_alias));
-
 static inline int32_t weighted_one(const char *pixel, const int32_t *discounts, int64_t c) {
     int32_t bits;
     memcpy(&bits, pixel + c * ELEMENT, sizeof bits);
     return (bits & INT32_MAX) - discounts[c];
 }
 
-static inline four_words weighted_four(const char *pixel, const int32_t *discounts, int64_t c) {
-    return (*(const four_words *)(pixel + c * ELEMENT) & INT32_MAX) -
-           *(const four_words *)(discounts + c);
+static inline int_quad weighted_four(const char *pixel, const int32_t *discounts, int64_t c) {
+    return (*(const int_quad *)(pixel + c * ELEMENT) & INT32_MAX) -
+           *(const int_quad *)(discounts + c);
 }
 
 enum { BLOCK = 16 }; /* channels that are compared at once, so that the outcome is predictable */
 
 static inline bool block_reaches(const char *pixel, const int32_t *discounts, int64_t first,
                                  int32_t least) {
-    typedef int64_t halves __attribute__((vector_size(16)));
-    four_words reached = {0};
+    int_quad reached = {0};
 #pragma GCC unroll 4
     for (int c = 0; c < BLOCK; c += 4)
         reached |= weighted_four(pixel, discounts, first + c) > least - 1;
-    return ((halves)reached)[0] | ((halves)reached)[1];
+    return any_lane(reached);
 }
 
 /* Whether a channel's magnitude, less its discount, is at least `least`. Nearly always, one of the
