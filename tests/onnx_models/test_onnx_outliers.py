@@ -80,6 +80,7 @@ HOLES = {
     "a channel of all outputs but one": lambda w: with_zeros(w, np.s_[1:, 0], 1e-6),
     "a tap of one output": lambda w: with_zeros(w, np.s_[5, :, 2, 1]),
     "a tap of one channel": lambda w: with_zeros(w, np.s_[:, 3, 2, 1]),
+    "a row of a few filters": lambda w: with_zeros(w, np.s_[:4, 3, 2]),
     "a row of half the channels": lambda w: with_zeros(w, np.s_[:, :16, 2]),
     "a faint row": lambda w: with_zeros(w, np.s_[:, :, 2], 1e-30),
     "two blocks": lambda w: with_zeros(with_zeros(w, np.s_[:16, 16:]), np.s_[16:, :16]),
@@ -93,15 +94,22 @@ HOLES = {
 def test_what_an_output_ignores_does_not_reach_it(name):
     w = HOLES[name](noise(32, 32, 3, 3) / 17)
     loud, no_data = noise(2, 1, 32, 24, 24)
-    loud[:, 0], loud[:, 1:, 9, 9], no_data[:, 3, 9:] = 1e5, -1e6, 1e20
+    loud[:, 0], loud[:, 1:, 9, 9], no_data[:, 3, 10:] = 1e5, -1e6, 1e20
     for x in (loud, no_data):
         found, expected, is_winograd = convolve(x, w)
         terms = convolve(abs(x), abs(w))[1]
         assert not is_winograd and (abs(found - expected) <= 1e-5 * terms).all()
 
 
+@pytest.mark.parametrize(("where", "is_hole"), [(np.s_[:32, 3, 2], True), (np.s_[:32, 3], False)])
+def test_each_group_has_holes_of_its_own(where, is_hole):
+    x, w = noise(1, 128, 24, 24), with_zeros(noise(128, 32, 3, 3), where, 1e-9)
+    assert convolve(x, w, group=4)[2] != is_hole
+
+
 def test_a_zero_here_and_there_is_no_hole():
-    w = with_zeros(noise(32, 32, 3, 3), np.random.default_rng(0).random((32, 32, 3, 3)) < 0.005)
+    w = with_zeros(noise(32, 32, 3, 3), np.random.default_rng(0).random((32, 32, 3, 3)) < 0.0002)
+    assert (w == 0).any()
     for whole, factor in (3, 0), (5, 1e-40), (np.s_[:, 4], 0), (np.s_[:, 6], 1e-6):
         w[whole] *= factor
     assert convolve(noise(1, 32, 24, 24), w)[2]

@@ -35,9 +35,9 @@ _EXPORTS = (
 )
 # C's headers, and those that libc's include. A model's header of such a name would hide one.
 _LIBC_HEADERS = (
-    "alloca assert complex ctype endian errno features fenv float inttypes limits locale math "
-    "pthread sched setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string "
-    "strings threads time unistd wchar"
+    "alloca assert complex ctype endian errno features fenv float inttypes iso646 limits locale "
+    "math memory pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio "
+    "stdlib stdnoreturn string strings tgmath threads time uchar unistd wchar wctype"
 )
 _FLAGS = (
     *(flag for flag in C_FLAGS if not flag.startswith(("-W", "-O", "-fcf"))),

@@ -16,73 +16,40 @@ from ...program.layouts import channels_last
 from ...program.steps import Conv, ConvTranspose, MatMul, Product
 from ...program.tensors import Operand, Packed, Tensor, broadcast, lacks_elements
 from .. import indexing
+from ..holes import has_holes
 from ..ir import Node
 from .record import Trait, broadcast_size, computes, operator, require_f32
 from .windows import Axis, axes_of, taps
 
-# A weight is faint beside the largest of its output and its channel. Where none is negative, less
-# is needed, as a sum must not go below zero.
-_FAINT, _FAINT_UNSIGNED = 1e-4, 1e-3
-# The shares of faint weights that are no accident. Dense trained layers have up to 0.3% and 3%.
-_MOST_OF_ALL, _MOST_OF_A_CHANNEL = 1 / 64, 1 / 8
-_DEAD = 1e-7  # an output or a channel, beside the strongest
 
-
-def _is_selective(w: Operand) -> bool:
-    """Whether outputs ignore parts of their windows, as pruned, masked or filter banks' weights do.
-
-    Winograd's guard takes an output to read its whole window, so it cannot protect those. A channel
-    that all outputs ignore does not count, nor does an output that ignores everything.
-    """
+def _has_holes(w: Operand, groups: int) -> bool:
+    if not isinstance(w, Constant) or 0 in w.shape or math.prod(w.shape[2:]) == 1:
+        return False
+    if groups < 1 or w.shape[0] % groups or (groups > 1 and w.shape[1] == 1):
+        return False  # it will be refused, or is depthwise and so always summed directly
 
     def find(array: Array) -> Array:
-        outputs, channels = array.shape[:2]
-        sizes = abs(array).reshape(outputs, -1)
-        of_outputs = sizes.max(1, keepdims=True)
-        if not np.isfinite(of_outputs).all():
-            return np.array(True)
-        is_live = of_outputs > max(_DEAD * of_outputs.max(), np.finfo(sizes.dtype).tiny)
-        sizes *= np.divide(1, of_outputs, where=is_live, out=np.zeros_like(of_outputs))
-        of_channels = sizes.max(0).reshape(channels, -1).max(1)
-        is_read, taps = of_channels > _DEAD, sizes.shape[1] // channels
-        is_signed = array[0].min() < 0 or array.min() < 0
-        least = (_FAINT if is_signed else _FAINT_UNSIGNED) * of_channels * is_read
-        faint = sizes < least.repeat(taps)
-        faint[~is_live[:, 0]] = False
-        live, read = np.count_nonzero(is_live), np.count_nonzero(is_read)
-        if not live:
-            return np.array(False)
-        if np.count_nonzero(faint) > _MOST_OF_ALL * live * read * taps:
-            return np.array(True)
-        output, channel, tap = np.unravel_index(np.flatnonzero(faint), (outputs, channels, taps))
-        return np.array(
-            _most_often(channel) > _MOST_OF_A_CHANNEL * live * taps
-            or _most_often(output * channels + channel) == taps
-            or _most_often(output * taps + tap) == read
-            or _most_often(channel * taps + tap) == live
-        )
+        return np.array(any(map(has_holes, np.split(array, groups))))
 
-    has_taps = isinstance(w, Constant) and 0 not in w.shape and math.prod(w.shape[2:]) > 1
-    return isinstance(w, Constant) and has_taps and bool(w.derived("selective", find).array)
-
-
-def _most_often(values: Array) -> int:
-    return int(np.bincount(values).max(initial=0))
+    return bool(w.derived(("has holes", groups), find).array)
 
 
 def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
     """`filters` are the weights of a convolution."""
     if b.algorithm != "auto":
         return b.algorithm
-    return "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
+    is_direct = node.exact or (filters and _has_holes(filters, node.attributes.get("group", 1)))
+    return "direct" if is_direct else "inference"
 
 
 def _may_round(step: Product) -> bool:
-    """Rounding follows a whole window's length, so what a selective filter ignores would count."""
+    """Rounding follows a whole window's length, so what lies in a filter's holes would count."""
     w = step.weights
     if not isinstance(w, Packed) or w.dtype != F32 or "pairs" in step.algorithms:
         return False
-    return not (isinstance(step, Conv) and _is_selective(w.constant))
+    if not isinstance(step, Conv):
+        return True
+    return not _has_holes(w.constant, math.prod(w.shape[: -2 - len(step.stride)]))
 
 
 def _result(b: Builder, step: Product, algorithm: str) -> Tensor:
@@ -228,9 +195,7 @@ def numpy_conv(x: Array, w: Array, bias: Array | None = None, **attributes: Any)
 @operator("Conv", numpy_conv, traits=Trait.SUMS, small_input=small_image)
 def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     require_f32(x, w, bias)
-    # Winograd's algorithm takes no other layers, so their weights need no look.
-    is_depthwise = node.attributes.get("group", 1) > 1 and w.shape[1:2] == (1,)
-    may_transform = 1 in (node.attributes.get("strides") or [1]) and not is_depthwise
+    may_transform = 1 in (node.attributes.get("strides") or [1])  # else holes do not matter
     algorithm = _algorithm(b, node, w if may_transform else None)
     return convolve(b, node, x, w, bias, algorithm=algorithm)
 
