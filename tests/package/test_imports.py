@@ -25,7 +25,7 @@ LAYERS = (
 )
 GRAPH_LAYERS = (
     "ir",
-    "indexing origins parts",
+    "holes indexing origins parts",
     "operators",
     "evaluate",
     "passes",
