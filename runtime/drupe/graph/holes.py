@@ -33,9 +33,8 @@ def has_holes(weights: Array) -> bool:
     is_read = of_channels > _PRUNED
 
     is_signed = weights[0].min() < 0 or weights.min() < 0  # the first nearly always tells
-    faint = sizes < ((_FAINT if is_signed else _FAINT_UNSIGNED) * of_channels * is_read).repeat(
-        taps
-    )
+    least = (_FAINT if is_signed else _FAINT_UNSIGNED) * of_channels * is_read
+    faint = sizes < least.repeat(taps)
     faint[~is_live] = False
     output, channel, tap = np.unravel_index(np.flatnonzero(faint), weights.shape)
     live, read = np.count_nonzero(is_live), np.count_nonzero(is_read)

@@ -81,10 +81,14 @@ void transform_weights(filtering_thread *t, const panel *part, range depth) {
     }
 }
 
+static int64_t tap_offset(const drupe_md *md, int tap) {
+    return md_axis_offset(md, TAP_AXIS + HEIGHT_AXIS, tap / WINOGRAD_TAPS) +
+           md_axis_offset(md, TAP_AXIS + WIDTH_AXIS, tap % WINOGRAD_TAPS);
+}
+
 /* Whether any filter has that tap. Nearly always, the first does. */
-static bool reads_tap(const drupe_md *md, const float *weights, int y, int x) {
-    weights += md_axis_offset(md, TAP_AXIS + HEIGHT_AXIS, y) +
-               md_axis_offset(md, TAP_AXIS + WIDTH_AXIS, x);
+static bool reads_tap(const drupe_md *md, const float *weights, int tap) {
+    weights += tap_offset(md, tap);
     for (int64_t matrix = 0; matrix < md->dims[OUTER_AXIS]; matrix++) {
         for (int64_t column = 0; column < md->dims[COLUMN_AXIS]; column++) {
             const float *filters = weights + md_axis_offset(md, OUTER_AXIS, matrix) +
@@ -98,8 +102,7 @@ static bool reads_tap(const drupe_md *md, const float *weights, int y, int x) {
 
 bool reads_all_taps(const conv_view *view, const float *weights) {
     for (int tap = 0; tap < MOST_TILE_TAPS; tap++)
-        if (!reads_tap(&view->weights, weights, tap / WINOGRAD_TAPS, tap % WINOGRAD_TAPS))
-            return false;
+        if (!reads_tap(&view->weights, weights, tap)) return false;
     return true;
 }
 
@@ -126,9 +129,7 @@ void find_discounts(const conv_view *view, const float *weights, int64_t group,
     enum { OUTPUTS = 8 };
     const drupe_md *md = &view->weights;
     int64_t tap_at[MOST_TILE_TAPS];
-    for (int tap = 0; tap < MOST_TILE_TAPS; tap++)
-        tap_at[tap] = md_axis_offset(md, TAP_AXIS + HEIGHT_AXIS, tap / WINOGRAD_TAPS) +
-                      md_axis_offset(md, TAP_AXIS + WIDTH_AXIS, tap % WINOGRAD_TAPS);
+    for (int tap = 0; tap < MOST_TILE_TAPS; tap++) tap_at[tap] = tap_offset(md, tap);
     weights += md_axis_offset(md, OUTER_AXIS, group);
     memset(discounts, 0, md->dims[DEPTH_AXIS] * sizeof *discounts);
     for (int64_t column = 0, columns = md->dims[COLUMN_AXIS]; column < columns;) {

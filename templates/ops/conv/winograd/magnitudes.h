@@ -19,7 +19,8 @@ enum {
     LEAST_NAN = 255 * DOUBLING + 1,
 };
 
-/* Replaces each channel's gauge, the largest magnitude among its weights, by its discount. */
+/* Replaces each channel's gauge, the largest magnitude among its weights, by its discount. Stored
+ * gauges are the caller's bytes, so a sign is dropped. */
 static inline void gauges_to_discounts(int32_t *each, int64_t channels) {
     int32_t strongest = 0;
     for (int64_t c = 0; c < channels; c++) strongest = max64(strongest, each[c] &= INT32_MAX);
