@@ -83,6 +83,9 @@ HOLES = {
     "a row of a few filters": lambda w: with_zeros(w, np.s_[:4, 3, 2]),
     "a row of half the channels": lambda w: with_zeros(w, np.s_[:, :16, 2]),
     "a faint row": lambda w: with_zeros(w, np.s_[:, :, 2], 1e-30),
+    "nearly zeros, scattered": lambda w: with_zeros(
+        w, np.random.default_rng(0).random(w.shape) < 0.02, 1e-12
+    ),
     "two blocks": lambda w: with_zeros(with_zeros(w, np.s_[:16, 16:]), np.s_[16:, :16]),
     "a twentieth at random": lambda w: with_zeros(
         w, np.random.default_rng(0).random(w.shape) < 0.05

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..program.dtypes import Array
 
-_PRUNED = 1e-7  # an output or a channel, beside the strongest
+_PRUNED = 1e-7  # an output, a channel or a weight, beside the strongest
 # A weight, once outputs and channels are scaled to a largest weight of 1. Where none is negative,
 # a small error matters sooner, as a sum must not go below zero.
 _FAINT, _FAINT_UNSIGNED = 1e-4, 1e-3
@@ -38,7 +38,7 @@ def has_holes(weights: Array) -> bool:
     faint[~is_live] = False
     output, channel, tap = np.unravel_index(np.flatnonzero(faint), weights.shape)
     live, read = np.count_nonzero(is_live), np.count_nonzero(is_read)
-    zeros = np.count_nonzero(weights[output, channel, tap] == 0)
+    zeros = np.count_nonzero(sizes[output, channel * taps + tap] <= _PRUNED * of_channels[channel])
     return bool(
         zeros > _FEW_ZEROS + _SHARE_OF_ZEROS * live * read * taps
         or _most_often(channel) > _SHARE_OF_A_CHANNEL * live * taps
